@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 use skiff_spec::kubeadm::Rendered;
+use skiff_spec::layout::PATH;
 use skiff_spec::node::Facts;
 use skiff_spec::plan::Flavor;
 use skiff_spec::{layout, yaml};
@@ -11,7 +12,6 @@ use skiff_spec::{layout, yaml};
 use crate::Cluster;
 use crate::record::DnsProbe;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub struct Contents {
@@ -48,6 +48,7 @@ pub fn contents(cluster: &Cluster, facts: &Facts) -> Result<Contents> {
     let manifests = [
         (true, include_str!("../manifests/agent.yaml")),
         (true, include_str!("../manifests/kubeadm.yaml")),
+        (true, include_str!("../manifests/kubelets.yaml")),
         (rendered.kube_proxy.is_some(), include_str!("../manifests/kube-proxy.yaml")),
         (has_dns, include_str!("../manifests/coredns.yaml")),
         (has_network && plan.flavor == Flavor::Kind, include_str!("../manifests/kindnet.yaml")),

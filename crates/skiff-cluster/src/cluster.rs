@@ -181,17 +181,3 @@ fn stored_record(home: &Home, name: &str) -> Result<Record> {
     home.record(name)?
         .with_context(|| format!("there is no cluster {name:?}; `skiff get clusters` lists them"))
 }
-
-/// Does `work` for every item at once, and returns the results in order, or the first error.
-pub(crate) fn in_parallel<T: Send, R: Send>(
-    items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    std::thread::scope(|scope| {
-        let spawn = |item| {
-            std::thread::Builder::new().spawn_scoped(scope, || work(item)).context("cannot start a thread")
-        };
-        let threads: Vec<_> = items.into_iter().map(spawn).collect();
-        threads.into_iter().map(|thread| thread?.join().ok().context("a thread panicked")?).collect()
-    })
-}

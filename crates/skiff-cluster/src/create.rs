@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_provider::stored::Stored;
-use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider};
+use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider, in_parallel};
 use skiff_spec::plan::{Plan, ProviderKind};
 use skiff_spec::{Reporter, step};
 
-use crate::cluster::in_parallel;
 use crate::home::Lock;
 use crate::node_files::NodeFiles;
 use crate::pki::Pki;
 use crate::wait::{self, Waiter};
-use crate::{Cluster, Home, Phase, Record, bootstrap, diagnosis, environment, ports, providers};
+use crate::{
+    Cluster, Home, Phase, Record, bootstrap, diagnosis, environment, ports, providers, record, spare,
+};
 
 const FIELD_MANAGER: &str = "skiff";
 
@@ -47,7 +48,7 @@ impl std::fmt::Display for NameTaken {
 impl std::error::Error for NameTaken {}
 
 /// Checks what can be checked without a provider, and changes nothing.
-pub fn preflight(_: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<()> {
+pub fn preflight(options: &CreateOptions, reporter: &dyn Reporter) -> Result<()> {
     let plan = &options.plan;
     wait::limit(options.wait)?;
     let version = options.kubernetes_version.as_deref().unwrap_or(skiff_image::DEFAULT_KUBERNETES_VERSION);
@@ -67,36 +68,45 @@ pub fn preflight(_: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> 
 }
 
 /// Returns once the cluster is usable and its context is the kubeconfig's current one.
-pub fn create(home: &Home, options: CreateOptions, reporter: &dyn Reporter) -> Result<Cluster> {
+pub fn create(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<Cluster> {
+    preflight(options, reporter)?;
+    skiff_kube::kubeconfig::check(options.kubeconfig.as_deref())?;
+    let mut lock = claim_name(home, &options.plan.name, reporter)?;
+    let mut cluster = match spare::take(home, options, &mut lock, reporter)? {
+        Some(cluster) => cluster,
+        None => build(home, options, reporter)?,
+    };
+    let merged = cluster.export_kubeconfig(options.kubeconfig.as_deref(), false);
+    merged.context(
+        "the cluster runs, but its kubeconfig could not be written; run `skiff export kubeconfig`",
+    )?;
+    Ok(cluster)
+}
+
+/// Makes a usable cluster from nothing. The caller holds its name's lock.
+pub(crate) fn build(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<Cluster> {
     let keys = std::thread::Builder::new().spawn(Pki::generate)?;
     let mut plan = options.plan.clone();
-    preflight(home, &options, reporter)?;
-    skiff_kube::kubeconfig::check(options.kubeconfig.as_deref())?;
-    let _lock = claim_name(home, &plan.name, reporter)?;
     let kind = providers::choose(home, options.provider, &plan, reporter)?;
     let provider = providers::open(home, kind, &plan.name, plan.flavor)?;
     // Another tool, or another machine on the same engine, may have made nodes under this name.
     ensure!(provider.list()?.is_empty(), NameTaken(plan.name.clone()));
     ports::assign(&mut plan, kind, &options.port_sources)?;
     let images = step(reporter, &format!("Ensuring the node image ({} provider)", kind.name()), || {
-        ensure_images(&*provider, &options, reporter)
+        ensure_images(&*provider, options, reporter)
     })?;
 
-    let mut cluster = Cluster::with_record(home, new_record(plan, kind, &images, &options)?)?;
+    let mut cluster = Cluster::with_record(home, new_record(plan, kind, &images, options)?)?;
     let made = (|| {
         cluster.update(|_| {})?;
         keys.join().ok().context("making keys failed")??.store(&Pki::path(&cluster.dir))?;
         step(reporter, "Starting the nodes", || start_nodes(&cluster, &images, reporter))?;
         bring_up(&mut cluster, wait::limit(options.wait)?, reporter)
     })();
-    if let Err(error) = made {
-        return Err(give_up(cluster, error, options.retain, reporter));
+    match made {
+        Ok(()) => Ok(cluster),
+        Err(error) => Err(give_up(cluster, error, options.retain, reporter)),
     }
-    let merged = cluster.export_kubeconfig(options.kubeconfig.as_deref(), false);
-    merged.context(
-        "the cluster runs, but its kubeconfig could not be written; run `skiff export kubeconfig`",
-    )?;
-    Ok(cluster)
 }
 
 /// Locks the name, and clears away what a killed `create` or `delete` left under it.
@@ -122,7 +132,7 @@ fn claim_name(home: &Home, name: &str, reporter: &dyn Reporter) -> Result<Lock> 
 }
 
 /// The image of each node, by the node's name.
-fn ensure_images(
+pub(crate) fn ensure_images(
     provider: &dyn Provider,
     options: &CreateOptions,
     reporter: &dyn Reporter,
@@ -160,7 +170,7 @@ fn new_record(
         plan,
         provider,
         phase: Phase::Creating,
-        created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        created: record::now(),
         kubernetes_version: None,
         dns: None,
         kubeconfig: None,

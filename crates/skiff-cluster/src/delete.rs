@@ -49,7 +49,7 @@ fn forget(flavor: Flavor, name: &str, file: Option<&Path>) -> Result<()> {
 }
 
 /// Clears a cluster's directory when no record says whose nodes it has.
-fn delete_unrecorded(home: &Home, name: &str, flavor: Flavor, ask_engines: bool) -> Result<()> {
+pub(crate) fn delete_unrecorded(home: &Home, name: &str, flavor: Flavor, ask_engines: bool) -> Result<()> {
     let engines = [ProviderKind::Docker, ProviderKind::Podman]
         .into_iter()
         .filter(|kind| ask_engines && skiff_provider::engine::available(*kind).is_ok());

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,12 +12,15 @@ use skiff_spec::Reporter;
 
 use crate::Record;
 
+const CLUSTERS: &str = "clusters";
 const LOCK_LIMIT: Duration = Duration::from_secs(900);
 
 #[derive(Debug, Clone)]
 pub struct Home {
     data: PathBuf,
     cache: PathBuf,
+    /// The directory, in `data`, that has one directory for each cluster.
+    shelf: &'static str,
 }
 
 impl Home {
@@ -25,7 +29,7 @@ impl Home {
         let path = |variable| std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
         if let Some(home) = path("SKIFF_HOME") {
             let home = std::path::absolute(home)?;
-            return Ok(Self { cache: home.join("cache"), data: home });
+            return Ok(Self { cache: home.join("cache"), data: home, shelf: CLUSTERS });
         }
         let xdg = |variable, default| {
             let base = path(variable)
@@ -33,7 +37,11 @@ impl Home {
                 .or_else(|| Some(std::env::home_dir()?.join(default)));
             base.map(|base| base.join("skiff")).context("there is no home directory; set SKIFF_HOME")
         };
-        Ok(Self { data: xdg("XDG_DATA_HOME", ".local/share")?, cache: xdg("XDG_CACHE_HOME", ".cache")? })
+        Ok(Self {
+            data: xdg("XDG_DATA_HOME", ".local/share")?,
+            cache: xdg("XDG_CACHE_HOME", ".cache")?,
+            shelf: CLUSTERS,
+        })
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -44,8 +52,13 @@ impl Home {
         &self.cache
     }
 
+    /// The same home, with the spares in place of the clusters.
+    pub(crate) fn spares(&self) -> Self {
+        Self { shelf: "spares", ..self.clone() }
+    }
+
     fn clusters_dir(&self) -> PathBuf {
-        self.data.join("clusters")
+        self.data.join(self.shelf)
     }
 
     pub fn cluster_dir(&self, name: &str) -> Result<PathBuf> {
@@ -68,10 +81,16 @@ impl Home {
 
     /// Every cluster that has a record, readable or not, sorted.
     pub fn names(&self) -> Vec<String> {
+        let mut names = self.directories();
+        names.retain(|name| self.record_path(name).is_ok_and(|path| path.exists()));
+        names
+    }
+
+    /// The names of the clusters' directories, sorted.
+    pub(crate) fn directories(&self) -> Vec<String> {
         let entries = std::fs::read_dir(self.clusters_dir()).into_iter().flatten().flatten();
         let mut names: Vec<String> =
             entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.retain(|name| self.record_path(name).is_ok_and(|path| path.exists()));
         names.sort();
         names
     }
@@ -99,7 +118,7 @@ impl Home {
                     .is_ok_and(|now| file.metadata().is_ok_and(|held| held.ino() == now.ino()))
             };
             match file.file().try_lock() {
-                Ok(()) if is_current(&file) => return Ok(Some(Lock { _held: file, dir })),
+                Ok(()) if is_current(&file) => return Ok(Some(Lock { held: file, dir })),
                 Ok(()) => {}
                 Err(std::fs::TryLockError::WouldBlock) => return Ok(None),
                 Err(std::fs::TryLockError::Error(error)) => {
@@ -131,8 +150,22 @@ impl Home {
 }
 
 pub(crate) struct Lock {
-    _held: File,
+    held: File,
     dir: PathBuf,
+}
+
+impl Lock {
+    /// Moves the directory of `other` to the place of this one, which must be empty, and holds that instead.
+    pub fn replace_with(&mut self, mut other: Self) -> Result<()> {
+        fs_err::rename(&other.dir, &self.dir)?;
+        std::mem::swap(&mut self.held, &mut other.held);
+        Ok(())
+    }
+
+    /// A standard input through which a child holds the lock for as long as it runs.
+    pub fn share(&self) -> Result<Stdio> {
+        Ok(self.held.try_clone()?.into_file().into())
+    }
 }
 
 impl Drop for Lock {

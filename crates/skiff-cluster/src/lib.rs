@@ -18,6 +18,7 @@ mod providers;
 mod readiness;
 mod record;
 mod snapshot;
+pub mod spare;
 mod wait;
 
 pub use cluster::{Cluster, State};

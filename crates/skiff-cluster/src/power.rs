@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skiff_provider::{NodeFile, NodeState};
+use skiff_provider::{NodeFile, NodeState, in_parallel};
 use skiff_spec::plan::NodePlan;
 use skiff_spec::{Reporter, layout, step};
 
-use crate::cluster::in_parallel;
 use crate::node_files::NodeFiles;
 use crate::wait::{self, Waiter};
 use crate::{Cluster, Phase, diagnosis, environment};

@@ -51,10 +51,6 @@ pub fn choose(
         }
     }
     // An engine that is not even installed says least about what is wrong.
-    failures.sort_by_key(|(kind, _)| *kind != Native && !is_installed(kind.name()));
+    failures.sort_by_key(|(kind, _)| *kind != Native && skiff_image::process::find(kind.name()).is_none());
     Err(failures.into_iter().next().context("there is no provider")?.1)
-}
-
-fn is_installed(program: &str) -> bool {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).exists())
 }

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use skiff_kube::Client;
 use skiff_kube::object::{array, condition, has_condition, label, name, namespace, text};
+use skiff_provider::in_parallel;
 use skiff_spec::layout;
 use skiff_spec::node::Status;
 use skiff_spec::plan::{NodePlan, Role};
 
-use crate::cluster::in_parallel;
 use crate::record::DnsProbe;
 use crate::wait::Waiter;
 
@@ -65,7 +65,8 @@ impl Waiter<'_> {
         if let Some(DnsProbe { server, name }) = dns {
             let ask = [layout::BINARY, "node", "resolve", &server.to_string(), name];
             self.until("DNS", || {
-                in_parallel(nodes, |node| cluster.run(&node.name, &ask)).with_context(|| system_pods(client))
+                in_parallel(nodes, |node| cluster.run(&node.name, &ask).map(drop))
+                    .with_context(|| system_pods(client))
             })?;
         }
         self.until("the control plane's pods", || control_plane_shows(client, nodes))

@@ -61,3 +61,8 @@ pub struct AddedPort {
     pub node: String,
     pub mapping: PortMapping,
 }
+
+/// The time, in RFC 3339 as records and Kubernetes write it.
+pub(crate) fn now() -> String {
+    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
+}

@@ -1,14 +1,13 @@
 //! Snapshots: the files of all nodes, saved while the cluster is stopped, and so consistent with each other.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use skiff_provider::stored::Stored;
 use skiff_spec::{Reporter, step};
 
-use crate::{Cluster, Record};
+use crate::{Cluster, Record, record};
 
 /// What a restore goes back to if it fails. No snapshot's name starts with a dot.
 const UNDO: &str = ".undo";
@@ -121,7 +120,7 @@ impl Cluster {
     fn save_as(&self, name: &str) -> Result<()> {
         let dir = self.snapshot_dir(UNFINISHED);
         self.remove_tree(&dir)?;
-        let created = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let created = record::now();
         let save = || {
             fs_err::create_dir_all(&dir)?;
             self.provider().save(&dir.join(NODES))?;

@@ -16,6 +16,18 @@ pub fn copy(from: &Path, to: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result
     Copier { root: from, immutable, copied: HashMap::new() }.entry(from, to)
 }
 
+/// Writes the files under `root` to disk, but for those that are `immutable`, as for [`copy`]. Syncing the whole
+/// file system would also wait for whatever else the machine is writing.
+pub fn sync(root: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
+    for entry in walkdir::WalkDir::new(root) {
+        let entry = entry?;
+        if entry.file_type().is_file() && !immutable(entry.path().strip_prefix(root)?) {
+            fs_err::File::open(entry.path())?.sync_data()?;
+        }
+    }
+    Ok(())
+}
+
 struct Copier<'a> {
     root: &'a Path,
     immutable: &'a dyn Fn(&Path) -> bool,

@@ -22,6 +22,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["unpack"] => init::unpack_images(),
         ["status"] => init::status::print(false),
         ["status", "--configured"] => init::status::print(true),
+        ["controllers", verb @ ("hold" | "release")] => init::processes::hold_controllers(verb == "hold"),
         ["resolve", server, name] => net::dns::expect_answer(server, name),
         ["registry"] => serve_registry(),
         ["forward", protocol, listen, target] => net::relay::forward(protocol, listen, target),

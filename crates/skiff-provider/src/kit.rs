@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use elf::ElfBytes;
 use elf::abi::{DT_SONAME, EM_AARCH64, EM_X86_64, PT_INTERP};
 use elf::endian::AnyEndian;
+use skiff_image::Digest;
 
 /// Names the Linux build to run in nodes, instead of this executable or the one beside it.
 pub const NODE_BINARY_VARIABLE: &str = "SKIFF_NODE_BINARY";
@@ -30,10 +31,7 @@ impl Kit {
     /// The kit for nodes of `architecture`, such as `amd64`, made in `cache` if it is not there.
     pub fn for_architecture(architecture: &str, cache: &Path) -> Result<Self> {
         let (source, is_self) = source(architecture)?;
-        let stat = fs_err::metadata(&source)?;
-        let stamp =
-            format!("{} {} {} {} {}", stat.dev(), stat.ino(), stat.len(), stat.mtime(), stat.mtime_nsec());
-        let id = hex::encode(&ring::digest::digest(&ring::digest::SHA256, stamp.as_bytes()).as_ref()[..8]);
+        let id = identify(&source)?;
         let kits = cache.join("kits");
         let dir = kits.join(&id);
         if dir.exists() {
@@ -51,6 +49,23 @@ impl Kit {
         Ok(Self { dir, id })
     }
 
+    /// The [`Kit::id`] that [`Kit::for_architecture`] would give.
+    pub fn id_for(architecture: &str) -> Result<String> {
+        identify(&source(architecture)?.0)
+    }
+
+    /// Makes `dir` a copy of the kit, with hard links where it can, unless it is one.
+    #[cfg(target_os = "linux")]
+    pub fn place_at(&self, dir: &Path) -> Result<()> {
+        let marker = dir.join(&self.id);
+        if !marker.exists() {
+            let _ = std::fs::remove_dir_all(dir);
+            skiff_linux::tree::copy(&self.dir, dir, &|_| true)?;
+            fs_err::write(marker, "")?;
+        }
+        Ok(())
+    }
+
     /// Appends the kit as the directory `skiff/`, owned by root.
     pub fn append_to<W: Write>(&self, archive: &mut tar::Builder<W>) -> Result<()> {
         archive.mode(tar::HeaderMode::Deterministic);
@@ -60,6 +75,13 @@ impl Kit {
             .append_dir_all("skiff", &self.dir)
             .with_context(|| format!("cannot send {}", self.dir.display()))
     }
+}
+
+fn identify(executable: &Path) -> Result<String> {
+    let stat = fs_err::metadata(executable)?;
+    let stamp =
+        format!("{} {} {} {} {}", stat.dev(), stat.ino(), stat.len(), stat.mtime(), stat.mtime_nsec());
+    Ok(Digest::of(stamp.as_bytes()).hex()[..16].to_owned())
 }
 
 /// The executable for nodes, and whether it is the running one.

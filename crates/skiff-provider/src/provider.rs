@@ -130,7 +130,7 @@ pub trait Provider: Send + Sync {
     /// Publishes one more port of a running node, now and after every start.
     fn publish(&self, node: &str, port: &PortMapping) -> Result<()>;
 
-    /// Undoes [`Provider::publish`].
+    /// Undoes [`Provider::publish`]. A native node can also give up a port of its plan.
     fn unpublish(&self, node: &str, port: &PortMapping) -> Result<()>;
 
     /// Lets nodes and pods reach the host's services at `address`, now and after every start; `None` ends it.

@@ -4,6 +4,9 @@
 pub const KIT_DIR: &str = "/skiff";
 pub const BINARY: &str = "/skiff/skiff";
 
+/// The `PATH` of everything that skiff starts in a node.
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// The node's [`crate::node::NodeSpec`], as JSON.
 pub const NODE_SPEC: &str = "/etc/skiff/node.json";
 /// The agent's credentials.

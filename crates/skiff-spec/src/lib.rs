@@ -10,6 +10,7 @@ pub mod node;
 pub mod plan;
 mod problems;
 mod progress;
+pub mod subnets;
 pub mod yaml;
 
 pub use fault::Fault;

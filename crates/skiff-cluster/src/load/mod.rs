@@ -9,11 +9,10 @@ use std::fs::File;
 use anyhow::{Context, Result, ensure};
 use skiff_image::oci::{Archive, ArchivedImage, Platform};
 use skiff_image::{Digest, Engine, EngineImage, Store, explained};
-use skiff_provider::Provider;
+use skiff_provider::{Provider, in_parallel, map_in_parallel};
 use skiff_spec::{Reporter, step};
 
 use self::node::Node;
-use crate::cluster::in_parallel;
 
 /// An image that all the nodes have now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -130,7 +129,7 @@ struct Targets<'a> {
 impl<'a> Targets<'a> {
     fn open(provider: &'a dyn Provider, names: &[&'a str], reporter: &'a dyn Reporter) -> Result<Self> {
         ensure!(!names.is_empty(), "there is no node to load images into");
-        Ok(Self { nodes: in_parallel(names, |name| Node::open(provider, name, reporter))?, reporter })
+        Ok(Self { nodes: map_in_parallel(names, |name| Node::open(provider, name, reporter))?, reporter })
     }
 
     fn architecture(&self) -> &str {
@@ -156,7 +155,7 @@ impl<'a> Targets<'a> {
             Some(existing) if !node.inventory.knows(names, manifest) => node.tag(existing, names),
             _ => Ok(()),
         };
-        in_parallel(&self.nodes, tag).map(drop)
+        in_parallel(&self.nodes, tag)
     }
 
     fn send(&self, archive: &Archive, images: &[ArchivedImage], trust: Trust) -> Result<()> {
@@ -183,7 +182,7 @@ impl<'a> Targets<'a> {
                 let doing = format!("cannot load {subject} into {}", node.name);
                 node.import(archive, images).map_err(|error| explained(&doing, error))
             };
-            in_parallel(&pending, import).map(drop)
+            in_parallel(&pending, import)
         })
     }
 }

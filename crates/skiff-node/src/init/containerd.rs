@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use skiff_image::registry::{CACHED_HOSTS, USER_HOSTS};
 use skiff_linux::{mountinfo, user};
 use skiff_spec::layout;
-use skiff_spec::plan::{ContainerdPatches, Role};
+use skiff_spec::plan::ContainerdPatches;
 use toml::{Table, toml};
 
 use super::supervisor::Definition;
-use super::{log, status, storage, system};
+use super::{images, log, status, system};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
 /// Searched after the user's, which may be a directory of the host's and is never written to.
@@ -119,30 +118,10 @@ fn pause_image() -> Result<String> {
     let named = plugins.find_map(|plugin| {
         plugin.get("sandbox_image").or_else(|| plugin.get("pinned_images")?.get("sandbox"))?.as_str()
     });
-    let packed = || {
-        archives("all").iter().filter_map(|archive| image_name(archive)).find(|name| name.contains("/pause:"))
-    };
     named
         .map(str::to_owned)
-        .or_else(packed)
+        .or_else(images::pause)
         .context("the node image names no pause image; is it a node image?")
-}
-
-fn archives(group: &str) -> Vec<PathBuf> {
-    let entries =
-        std::fs::read_dir(Path::new(layout::IMAGE_ARCHIVES).join(group)).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).collect()
-}
-
-fn image_name(archive: &Path) -> Option<String> {
-    let mut archive = tar::Archive::new(std::fs::File::open(archive).ok()?);
-    let index = archive
-        .entries_with_seek()
-        .ok()?
-        .flatten()
-        .find(|entry| entry.path().is_ok_and(|path| path.ends_with("index.json")))?;
-    let index: Value = serde_json::from_reader(index).ok()?;
-    Some(index["manifests"][0]["annotations"]["io.containerd.image.name"].as_str()?.to_owned())
 }
 
 pub fn service(env: &BTreeMap<String, String>) -> Definition {
@@ -173,28 +152,4 @@ pub fn ctr(args: &[&str]) -> Result<String> {
     system::output(
         system::command("ctr").args(["--namespace", "k8s.io", "--connect-timeout", "2m"]).args(args),
     )
-}
-
-/// Imports the archives that a node with `role` needs, unless containerd's state already has them.
-pub fn import_images(role: Role, snapshotter: &str) -> Result<()> {
-    let groups: &[&str] = if role == Role::ControlPlane { &["all", "control-plane"] } else { &["all"] };
-    for group in groups {
-        let done = Path::new(storage::CONTAINERD_DIR).join(format!("skiff-imported-{group}"));
-        if done.exists() {
-            continue;
-        }
-        status::stage("importing images");
-        let import = |archive: &Path| {
-            ctr(&["images", "import", "--snapshotter", snapshotter, &archive.to_string_lossy()])
-        };
-        let archives = archives(group);
-        std::thread::scope(|scope| {
-            let imports: Vec<_> = archives.iter().map(|archive| scope.spawn(|| import(archive))).collect();
-            imports
-                .into_iter()
-                .try_for_each(|import| import.join().ok().context("an import panicked")?.map(drop))
-        })?;
-        system::replace(done, b"", 0o644)?;
-    }
-    Ok(())
 }

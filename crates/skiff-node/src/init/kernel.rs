@@ -1,12 +1,11 @@
 //! Mounts, cgroups and kernel settings, as the kubelet needs them and with the host left alone.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use skiff_linux::cgroup::Group;
 use skiff_linux::mount::{self, Propagation};
-use skiff_linux::process::{raise_file_limit, wait_until};
+use skiff_linux::process::raise_file_limit;
 use skiff_linux::{mountinfo, user};
 
 use super::{status, system};
@@ -67,17 +66,4 @@ pub fn prepare_cgroups() -> Result<Option<Group>> {
         root.delegate(INIT_LEAF).and_then(|()| kubelet.create()).and_then(|()| kubelet.delegate(INIT_LEAF));
     made.context("cannot make the kubelet's cgroup")?;
     Ok(Some(root))
-}
-
-/// Asks every process in the node to end, and waits for those that may have something to save.
-pub fn end_processes(grace: Duration) {
-    // The API server would wait a minute for its watches, and keeps nothing itself.
-    const NOT_AWAITED: [&str; 6] =
-        ["skiff", "containerd-shim", "kube-apiserver", "coredns", "kube-proxy", "sleep"];
-    let _ = system::run("sh", &["-c", "kill -s TERM -- -1"]);
-    wait_until(grace, || {
-        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut names = processes.filter_map(|entry| std::fs::read_to_string(entry.path().join("comm")).ok());
-        names.all(|name| NOT_AWAITED.contains(&name.trim()))
-    });
 }

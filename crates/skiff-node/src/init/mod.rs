@@ -4,13 +4,16 @@ mod certificates;
 mod cni;
 mod containerd;
 mod facts;
+mod images;
 mod kernel;
 mod kubeadm;
 mod kubelet;
 mod log;
 mod manifests;
 mod network;
+pub mod processes;
 pub mod reaper;
+mod seed;
 pub mod status;
 mod storage;
 mod supervisor;
@@ -20,7 +23,7 @@ mod userland;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use skiff_kube::{Client, Credentials};
@@ -37,6 +40,7 @@ use crate::net::relay::on_every_address;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// How long a control plane lets the first one have etcd to itself.
 const SEEDING_LIMIT: Duration = Duration::from_secs(120);
+const SLOW_ANSWER: Duration = Duration::from_secs(10);
 
 /// Runs `skiff node boot`, the child of the node's first process.
 pub fn boot() -> Result<()> {
@@ -60,7 +64,7 @@ pub fn boot() -> Result<()> {
     signals.forever().next();
     status::stage("stopping");
     supervisor.halt();
-    kernel::end_processes(SHUTDOWN_GRACE);
+    processes::end_all(SHUTDOWN_GRACE);
     Ok(())
 }
 
@@ -86,12 +90,13 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
 
     status::stage("starting containerd");
     supervisor.add(own_service("registry", &["node", "registry"], &spec))?;
+    seed::plant(&spec, role, &snapshotter)?;
     containerd::configure(&spec.plan.containerd_patches, &snapshotter, cgroups.is_some())?;
     supervisor.add(containerd::service(&spec.env))?;
     if spec.plan.networking.disable_default_cni {
         cni::reload_on_change().context("cannot watch for a network configuration")?;
     }
-    containerd::import_images(role, &snapshotter)?;
+    images::import(role, &snapshotter)?;
 
     status::stage("running kubeadm");
     let facts = facts::gather(addresses, cgroups.as_ref(), legacy_iptables)?;
@@ -137,6 +142,7 @@ fn start_kubernetes(
         wait_until(SEEDING_LIMIT, || client.get_text("/readyz").is_ok());
     }
     manifests::release(&manifests::API_SERVER)?;
+    let released = Instant::now();
     // Whoever starts the node has the deadline; left alone, it goes on whenever the server comes.
     while !wait_until(Duration::from_secs(60), || gate.has_answered()) {
         log::say("the API server does not answer yet");
@@ -145,7 +151,11 @@ fn start_kubernetes(
         // Starting afresh is quicker than waiting out its back-offs.
         supervisor.handle(&Request::Restart("kubelet".into()))?;
     }
-    // These take about as long to start as the server still needs, and the gate holds them for any remainder.
+    // These take about as long to start as the server still needs, and the gate holds them for any remainder. But
+    // they exit after ten seconds of that, which a server that was slow to answer may well take.
+    if released.elapsed() > SLOW_ANSWER {
+        gate.wait(SEEDING_LIMIT);
+    }
     manifests::release(&manifests::API_CLIENTS)
 }
 
@@ -178,8 +188,5 @@ fn own_service(name: &'static str, args: &[&'static str], spec: &NodeSpec) -> De
 
 /// Runs `skiff node unpack`: leaves every preloaded image unpacked in containerd's directory, for nodes to share.
 pub fn unpack_images() -> Result<()> {
-    let supervisor = Supervisor::default();
-    supervisor.add(containerd::without_cri()?)?;
-    containerd::import_images(Role::ControlPlane, storage::OVERLAY)?;
-    supervisor.handle(&Request::Stop("containerd".into()))
+    seed::with_bare_containerd(|| images::import(Role::ControlPlane, storage::OVERLAY))
 }

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use fs_err::os::unix::fs::OpenOptionsExt;
+use skiff_spec::layout::PATH;
 
-pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Holds what init makes afresh at each boot.
 pub const RUN_DIR: &str = "/run/skiff";
 

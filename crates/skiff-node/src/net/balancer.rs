@@ -98,7 +98,7 @@ impl Balancer {
     }
 
     /// Whether a server became ready within `limit`.
-    fn wait(&self, limit: Duration) -> bool {
+    pub fn wait(&self, limit: Duration) -> bool {
         let waited = self.changed.wait_timeout_while(self.lock(), limit, |ready| !ready.contains(&true));
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }

@@ -116,7 +116,7 @@ impl Call {
             let consumed = read(&mut reader);
             // Reading to the end lets the client finish, so that a failure of its own can be told from ours.
             io::copy(&mut reader, &mut io::sink())?;
-            super::join(call).and(consumed)
+            crate::parallel::join(call).and(consumed)
         })
     }
 

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, ensure};
 use skiff_spec::layout;
 use skiff_spec::plan::{PortMapping, Protocol};
 
+use super::Engine;
 use super::blueprint::publish_option;
 use super::container::Container;
 use super::network::Network;
 use super::state::{LatePort, Relay};
-use super::{Engine, in_parallel};
 use crate::NodeState;
+use crate::in_parallel;
 
 /// Replaces a node's rules that send the address `$2`, if given, to the host named `$1`.
 const HOST_ACCESS_SCRIPT: &str = r#"

@@ -32,6 +32,7 @@ pub use self::probe::{describe, run_once};
 pub use self::server::{architecture, available, client_proxies, remote_address};
 use crate::{
     Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
+    in_parallel,
 };
 
 /// How long init may take to stop a node's pods before the engine kills it.
@@ -283,16 +284,4 @@ impl Provider for Engine {
     fn restore(&self, from: &Path) -> Result<()> {
         self.restore_nodes(from)
     }
-}
-
-/// Runs `work` on every item at once, waits for all, and returns the first error.
-fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads.into_iter().try_for_each(join)
-    })
-}
-
-fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -13,7 +13,8 @@ use super::blueprint::Blueprint;
 use super::client::Call;
 use super::container::Container;
 use super::state::State;
-use super::{Engine, changes, in_parallel};
+use super::{Engine, changes};
+use crate::in_parallel;
 use crate::stored::Stored;
 
 const STATE: &str = "engine.json";

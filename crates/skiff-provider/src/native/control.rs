@@ -77,8 +77,8 @@ pub fn ask_if_running(dir: &ClusterDir, request: &Request) -> Result<()> {
 }
 
 pub fn start(dir: &ClusterDir, site: &Site) -> Result<()> {
-    let place = ring::digest::digest(&ring::digest::SHA256, dir.0.as_os_str().as_encoded_bytes());
-    let unit = format!("skiff-{}-{}", site.name, hex::encode(&place.as_ref()[..4]));
+    // Clusters under different homes, and a cluster and its spare, have the same name.
+    let unit = format!("skiff-{}-{:08x}", site.name, fastrand::u32(..));
     let program = std::env::current_exe()?;
     let mut launchers = vec![Command::new(&program)];
     if has_systemd() {
@@ -86,7 +86,7 @@ pub fn start(dir: &ClusterDir, site: &Site) -> Result<()> {
         let mut scoped = Command::new("systemd-run");
         scoped.args((!user::is_root()).then_some("--user")).args(["--scope", "--quiet", "--collect"]);
         scoped.args(["--property=Delegate=yes", "--property=TasksMax=infinity"]);
-        scoped.arg(format!("--unit={unit}-{:04x}", fastrand::u16(..))).arg("--").arg(&program);
+        scoped.arg(format!("--unit={unit}")).arg("--").arg(&program);
         launchers.insert(0, scoped);
     }
     for mut launcher in launchers {

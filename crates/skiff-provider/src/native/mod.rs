@@ -77,7 +77,7 @@ impl Native {
     }
 
     /// Gives a stopped node this build of skiff, and its image again if the cache was emptied.
-    fn refresh(&self, name: &str, kit: &Kit, reporter: &dyn Reporter) -> Result<()> {
+    fn refresh(&self, name: &str, reporter: &dyn Reporter) -> Result<()> {
         let (dir, mut node) = self.node(name)?;
         if dir.running().is_some() {
             return Ok(());
@@ -87,8 +87,7 @@ impl Native {
             node.image_root = self.root_of(&self.ensure_image(&request, reporter)?)?;
             node.store(&dir.record())?;
         }
-        let _ = std::fs::remove_dir_all(dir.kit());
-        skiff_linux::tree::copy(&kit.dir, &dir.kit(), &|_| true)
+        Kit::for_architecture(host_architecture(), &self.site.cache)?.place_at(&dir.kit())
     }
 
     /// Changes a file that the keeper follows, and changes it back if the keeper cannot.
@@ -171,11 +170,7 @@ impl Provider for Native {
             fs_err::create_dir_all(&mount.host_path)?;
         }
         let dir = self.add_record(plan, &node)?;
-        self.refresh(
-            &node.plan.name,
-            &Kit::for_architecture(host_architecture(), &self.site.cache)?,
-            reporter,
-        )?;
+        self.refresh(&node.plan.name, reporter)?;
         let notes = task::make(&dir)?;
         if plan.nodes.first() == Some(node.plan) {
             notes.lines().for_each(|note| reporter.debug(1, note));
@@ -189,8 +184,7 @@ impl Provider for Native {
 
     fn start(&self, plan: &Plan, nodes: &[&str], reporter: &dyn Reporter) -> Result<()> {
         self.prepare(plan, reporter)?;
-        let kit = Kit::for_architecture(host_architecture(), &self.site.cache)?;
-        nodes.iter().try_for_each(|name| self.refresh(name, &kit, reporter))?;
+        nodes.iter().try_for_each(|name| self.refresh(name, reporter))?;
         let warnings =
             control::ask(&self.dir, &Request::Start(nodes.iter().map(|name| (*name).to_owned()).collect()))?;
         warnings.iter().for_each(|warning| reporter.warn(warning));
@@ -256,7 +250,7 @@ impl Provider for Native {
 
     fn write_files(&self, node: &str, files: &[NodeFile]) -> Result<()> {
         if !self.node(node)?.1.image_root.exists() {
-            self.refresh(node, &Kit::for_architecture(host_architecture(), &self.site.cache)?, &Silent)?;
+            self.refresh(node, &Silent)?;
         }
         task::write(&self.dir.node(node), files)
     }
@@ -281,7 +275,8 @@ impl Provider for Native {
 
     fn unpublish(&self, node: &str, port: &PortMapping) -> Result<()> {
         self.change(&self.node(node)?.0.record(), |node: &mut Node| {
-            node.published.retain(|known| known != port)
+            node.plan.ports.retain(|known| known != port);
+            node.published.retain(|known| known != port);
         })
     }
 

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 use skiff_linux::cgroup::Group;
@@ -16,6 +16,11 @@ use crate::stored::Stored;
 pub struct ClusterDir(pub PathBuf);
 
 impl ClusterDir {
+    /// The keeper's own. It works in that directory, and so still finds it when a spare has become a cluster.
+    pub fn current() -> Result<Self> {
+        Ok(Self(std::env::current_dir().context("the cluster's directory has gone")?))
+    }
+
     pub fn network(&self) -> PathBuf {
         self.0.join("network.json")
     }

@@ -76,6 +76,11 @@ enum Command {
     Version(version::Version),
     #[command(subcommand, hide = true)]
     Manual(crate::manual::Manual),
+    /// What `create cluster --spare` runs in the background
+    #[command(name = skiff_cluster::spare::COMMAND, hide = true)]
+    BootSpare {
+        name: String,
+    },
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -99,6 +104,7 @@ impl Command {
             Self::Completion(command) => command.run()?,
             Self::Version(command) => command.run(context)?,
             Self::Manual(command) => command.run()?,
+            Self::BootSpare { name } => skiff_cluster::spare::boot(&context.home()?, &name)?,
             // These choose their own exit code.
             Self::Export(command) => return command.run(context),
             Self::Tool(command) => return command.run(context),

@@ -47,7 +47,7 @@ fn create(clusters: &Clusters<'_>, request: &CreateCluster) -> Result<String> {
         }
     }
     clusters.forget_if_removed(&name, options.kubeconfig.as_deref())?;
-    match cluster::create(context, options) {
+    match cluster::create(context, &options) {
         Err(error) if error.is::<NameTaken>() => {
             let foreign = context.home()?.record(&name)?.is_some_and(|it| it.plan.flavor != Flavor::Kind);
             let hint = if foreign { "; `skiff get clusters` lists it" } else { "" };

@@ -24,7 +24,7 @@ pub fn start(context: &Context) -> Result<()> {
         CreateCluster { kubeconfig: Some(elsewhere.path().join("config")), ..CreateCluster::default() };
     let mut options = request.options(context)?;
     prefer_usual_port(&mut options.plan);
-    create(context, options).map(drop)
+    create(context, &options).map(drop)
 }
 
 fn prefer_usual_port(plan: &mut Plan) {

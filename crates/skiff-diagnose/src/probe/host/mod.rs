@@ -26,7 +26,10 @@ const OUTSIDE: &[(Scope, Probe)] = &[
     (Scope::Blockers, resources::inotify),
     (Scope::Everything, resources::swap),
     (Scope::Blockers, storage::space),
+    (Scope::Everything, storage::sync_time),
     (Scope::Everything, storage::propagation),
+    (Scope::Everything, privilege::security_module),
+    (Scope::Everything, network::routes),
     (Scope::Everything, network::mtu),
     (Scope::Everything, network::resolver),
 ];

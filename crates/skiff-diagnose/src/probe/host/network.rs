@@ -8,6 +8,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 use skiff_linux::namespace;
 use skiff_linux::netlink::Netlink;
 use skiff_spec::plan::ProxyMode;
+use skiff_spec::subnets;
 
 use crate::probe::{Check, Request, read};
 
@@ -102,6 +103,27 @@ pub fn mtu(request: &Request) -> Option<Check> {
         Check::handled(ID, format!("{detail}, which the nodes' network follows"))
     } else {
         Check::fine(ID, detail)
+    })
+}
+
+pub fn routes(request: &Request) -> Option<Check> {
+    const ID: &str = "subnet-clash";
+    let mut netlink = Netlink::open().ok().filter(|_| request.native)?;
+    let links = netlink.links().ok()?;
+    let is_skiffs = |index| {
+        links.iter().any(|link| Some(link.index) == index && link.name.starts_with(subnets::LINK_PREFIX))
+    };
+    let usual = subnets::POOLS[0];
+    let mut routes = netlink.all_routes().ok()?.into_iter().filter(|route| !is_skiffs(route.link));
+    Some(match routes.find(|route| subnets::claims(&route.destination, usual)) {
+        Some(route) => Check::handled(
+            ID,
+            format!("the host has a route to {}; nodes get a range outside it", route.destination),
+        ),
+        None => Check::fine(
+            ID,
+            format!("no route of the host's overlaps {usual}, where nodes get their addresses"),
+        ),
     })
 }
 

@@ -9,7 +9,7 @@ use skiff_linux::namespace::{UnshareFlags, unshare};
 use skiff_linux::{mountinfo, user};
 
 use super::{raised, sysctl};
-use crate::probe::{Check, Request, Sysctl};
+use crate::probe::{Check, Request, Sysctl, read};
 
 pub const SUBORDINATE_IDS: &str = "subuid-missing";
 const USER_NAMESPACES: &str = "userns-restricted";
@@ -73,6 +73,17 @@ fn restricted(error: &anyhow::Error) -> Check {
     }
     let switches = raised(&[("user.max_user_namespaces", 1000), ("kernel.unprivileged_userns_clone", 1)]);
     check("this user cannot use a user namespace").with_sysctls(switches)
+}
+
+pub fn security_module(_: &Request) -> Option<Check> {
+    const ID: &str = "lsm-denial";
+    Some(if read("/sys/fs/selinux/enforce") == "1" {
+        Check::handled(ID, "SELinux is enforcing; nodes do not label or confine their pods")
+    } else if read("/sys/module/apparmor/parameters/enabled") == "Y" {
+        Check::handled(ID, "AppArmor is on; nodes load no profile for their pods")
+    } else {
+        Check::fine(ID, "neither SELinux nor AppArmor is enforcing")
+    })
 }
 
 pub fn capabilities(_: &Request) -> Option<Check> {

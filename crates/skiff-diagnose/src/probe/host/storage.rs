@@ -1,6 +1,8 @@
 //! The file system that will hold the nodes.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use skiff_linux::mountinfo::{self, Mount};
 use skiff_linux::{mount, user};
@@ -37,6 +39,29 @@ pub fn space(request: &Request) -> Option<Check> {
         Check::blocking(ID, format!("only {} inodes free {place}", stat.f_ffree))
     } else {
         Check::fine(ID, format!("{mebibytes} MiB free {place}"))
+    })
+}
+
+/// Appends and syncs as etcd does, in a file that has no name.
+pub fn sync_time(request: &Request) -> Option<Check> {
+    const ID: &str = "slow-disk";
+    const WRITES: u32 = 20;
+    const LONGEST: Duration = Duration::from_millis(300);
+    /// etcd's own guide asks for less than 10 ms; a cluster starts with about a thousand syncs.
+    const SLOW: Duration = Duration::from_millis(30);
+    let mut file = tempfile::tempfile_in(existing(request)?).ok()?;
+    let (start, mut writes) = (Instant::now(), 0);
+    while writes < WRITES && start.elapsed() < LONGEST {
+        file.write_all(&[0; 2048]).and_then(|()| file.sync_data()).ok()?;
+        writes += 1;
+    }
+    let each = start.elapsed().checked_div(writes)?;
+    let detail = format!("a small write takes {each:.1?} to sync");
+    Some(if each < SLOW {
+        Check::fine(ID, detail)
+    } else {
+        Check::handled(ID, format!("{detail}; skiff waits for a slow start while it makes progress"))
+            .with_fix("For a throw-away cluster, `skiff create cluster --ephemeral` skips the syncs.")
     })
 }
 

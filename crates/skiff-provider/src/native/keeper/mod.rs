@@ -33,7 +33,6 @@ use crate::stored::Stored;
 const CALLER_LEAF: &str = "skiff-host";
 
 struct Keeper {
-    dir: ClusterDir,
     cache: PathBuf,
     cgroup: Option<Group>,
     bridge: Arc<Bridge>,
@@ -42,7 +41,8 @@ struct Keeper {
 }
 
 pub fn run(dir: &Path, cache: &Path, cgroup_name: &str) -> Result<()> {
-    let dir = ClusterDir(dir.to_owned());
+    std::env::set_current_dir(dir)?;
+    let dir = ClusterDir::current()?;
     let caller = Group::own()?.above(CALLER_LEAF);
     let mut record = state::Keeper {
         process: Identity::of(std::process::id()).context("cannot read /proc")?,
@@ -61,11 +61,11 @@ pub fn run(dir: &Path, cache: &Path, cgroup_name: &str) -> Result<()> {
     record.host_link.clone_from(&bridge.host_link);
     record.store(&dir.keeper())?;
     network.store(&dir.network())?;
-    names::serve(&dir, &bridge, &network)?;
+    names::serve(&bridge, &network)?;
 
-    let (ports, pasta) = (Ports::new(&bridge), Pasta::new(&dir, &bridge));
-    let mut keeper = Keeper { cache: cache.to_owned(), cgroup: record.cgroup, bridge, ports, pasta, dir };
-    for client in control::listen(&keeper.dir)?.incoming().flatten() {
+    let (ports, pasta) = (Ports::new(&bridge), Pasta::new(&bridge));
+    let mut keeper = Keeper { cache: cache.to_owned(), cgroup: record.cgroup, bridge, ports, pasta };
+    for client in control::listen(&dir)?.incoming().flatten() {
         // A client that only checks whether the keeper runs sends nothing.
         let _ = keeper.answer(&client);
     }
@@ -100,8 +100,8 @@ impl Keeper {
 
     /// Makes ports and the uplink match the stored state, and starts the named nodes.
     fn converge(&mut self, starting: &[String]) -> Result<Vec<String>> {
-        let network = Network::require(&self.dir.network())?;
-        let nodes = self.dir.nodes()?;
+        let cluster = ClusterDir::current()?;
+        let (network, nodes) = (Network::require(&cluster.network())?, cluster.nodes()?);
         self.bridge.route_from_host(&network.routes)?;
         self.ports.follow(&network, nodes.iter().map(|(_, node)| node))?;
         for (dir, node) in

@@ -17,20 +17,20 @@ use crate::stored::Stored;
 pub const GATEWAY_NAME: &str = "gateway.skiff.internal";
 
 struct ClusterNames {
-    dir: ClusterDir,
     host_is_linked: bool,
 }
 
-pub fn serve(dir: &ClusterDir, bridge: &Bridge, network: &Network) -> Result<()> {
+pub fn serve(bridge: &Bridge, network: &Network) -> Result<()> {
     let server =
         namespace::in_network(&bridge.namespace, || Server::bind(network.addresses(Network::GATEWAY)[0]))?;
-    server.spawn(Arc::new(ClusterNames { dir: dir.clone(), host_is_linked: bridge.host_link.is_some() }));
+    server.spawn(Arc::new(ClusterNames { host_is_linked: bridge.host_link.is_some() }));
     Ok(())
 }
 
 impl ClusterNames {
     fn in_cluster(&self, name: &str) -> Option<Vec<IpAddr>> {
-        let network = || Network::require(&self.dir.network()).ok();
+        let cluster = ClusterDir::current().ok()?;
+        let network = || Network::require(&cluster.network()).ok();
         match name {
             GATEWAY_NAME => Some(network()?.addresses(Network::GATEWAY)[..1].to_vec()),
             layout::HOST_NAME => {
@@ -44,7 +44,7 @@ impl ClusterNames {
             // The name comes from a pod, so it is compared with the directories rather than made into a path.
             _ => {
                 let dir =
-                    self.dir.node_dirs().find(|dir| dir.0.file_name().is_some_and(|node| node == name))?;
+                    cluster.node_dirs().find(|dir| dir.0.file_name().is_some_and(|node| node == name))?;
                 Some(network()?.addresses(Node::require(&dir.record()).ok()?.number))
             }
         }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -33,7 +33,6 @@ struct State {
 }
 
 pub struct Pasta {
-    dir: ClusterDir,
     bridge: Arc<Bridge>,
     state: Arc<Mutex<State>>,
 }
@@ -43,8 +42,8 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 }
 
 impl Pasta {
-    pub fn new(dir: &ClusterDir, bridge: &Arc<Bridge>) -> Self {
-        Self { dir: dir.clone(), bridge: Arc::clone(bridge), state: Arc::default() }
+    pub fn new(bridge: &Arc<Bridge>) -> Self {
+        Self { bridge: Arc::clone(bridge), state: Arc::default() }
     }
 
     /// Runs pasta as `network` asks, and returns once traffic can leave. `roots` are the nodes' images.
@@ -83,12 +82,12 @@ impl Pasta {
 
     fn supervise(&self) -> Result<()> {
         let namespace = format!("/proc/{}/fd/{}", std::process::id(), self.bridge.namespace.as_raw_fd());
-        let (state, scratch) = (Arc::clone(&self.state), self.dir.0.join("pasta"));
+        let state = Arc::clone(&self.state);
         std::thread::Builder::new().spawn(move || {
             let mut reported = None;
             loop {
                 let mut command = task::command("pasta");
-                command.arg(&namespace).arg(&scratch).args(&lock(&state).argv);
+                command.arg(&namespace).args(&lock(&state).argv);
                 let failure = run_once(&mut command, &state).err().map(|error| format!("{error:#}"));
                 lock(&state).failure.clone_from(&failure);
                 if let Some(message) = &failure {
@@ -126,22 +125,18 @@ fn program(roots: &[&Path]) -> Option<Vec<OsString>> {
         let pasta = Some(root.join("usr/bin/pasta")).filter(|pasta| pasta.exists())?;
         skiff_image::through_loader(root, &pasta)
     });
-    let installed = || {
-        std::env::split_paths(&std::env::var_os("PATH")?)
-            .map(|dir| dir.join("pasta"))
-            .find(|path| path.exists())
-    };
-    packaged.or_else(|| installed().map(|path: PathBuf| vec![path.into()]))
+    packaged.or_else(|| Some(vec![skiff_image::process::find("pasta")?.into()]))
 }
 
 /// Runs `skiff native pasta`: binds the cluster's namespace to a path that pasta can open once it has given up
 /// its privileges, and becomes pasta.
-pub fn exec(cluster: &Path, scratch: &Path, argv: &[OsString]) -> Result<Infallible> {
+pub fn exec(cluster: &Path, argv: &[OsString]) -> Result<Infallible> {
     die_with_parent()?;
     let (program, args) = argv.split_first().context("no program was given")?;
     namespace::unshare(UnshareFlags::NEWNS)?;
     mount::propagate(Path::new("/"), Propagation::DOWNSTREAM)?;
-    mount::new("tmpfs", scratch, MountFlags::empty(), "mode=755")?;
+    let scratch = ClusterDir::current()?.0.join("pasta");
+    mount::new("tmpfs", &scratch, MountFlags::empty(), "mode=755")?;
     let bound = scratch.join("netns");
     mount::bind(cluster, &bound)?;
     let tun = Path::new("/dev/net/tun");

@@ -3,31 +3,27 @@
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-
-/// Each holds 256 candidates. They are tried in order.
-const POOLS: [[u8; 2]; 4] = [[172, 27], [10, 207], [192, 168], [198, 19]];
+use skiff_spec::subnets::{LINK_PREFIX, POOLS, claims};
 
 /// The /24s that overlap none of `used`, with `previous` first.
 pub fn candidates(previous: Ipv4Net, used: &[IpNet]) -> impl Iterator<Item = Ipv4Net> {
     // A random start keeps a cluster inside a pod off the range of the cluster around it, which it cannot see.
     let start = fastrand::u8(..);
-    let fresh = POOLS.into_iter().flat_map(move |[a, b]| {
+    let fresh = POOLS.into_iter().flat_map(move |pool| {
+        let [a, b, ..] = pool.addr().octets();
         (0..=u8::MAX)
             .map(move |offset| Ipv4Net::new_assert(Ipv4Addr::new(a, b, start.wrapping_add(offset), 0), 24))
     });
     let previous = (previous.prefix_len() == 24).then_some(previous);
-    previous.into_iter().chain(fresh).filter(move |candidate| {
-        let candidate = IpNet::from(*candidate);
-        // Default routes, and the halves of one that a full-tunnel VPN adds, claim nothing in particular.
-        !used
-            .iter()
-            .any(|range| range.prefix_len() >= 8 && (range.contains(&candidate) || candidate.contains(range)))
-    })
+    previous
+        .into_iter()
+        .chain(fresh)
+        .filter(move |candidate| !used.iter().any(|range| claims(range, *candidate)))
 }
 
 /// The name of the host's link to a subnet. Only one link can have it, so making it claims the subnet.
 pub fn link_name(subnet: Ipv4Net) -> String {
-    format!("skiff{}", hex::encode(&subnet.addr().octets()[..3]))
+    format!("{LINK_PREFIX}{}", hex::encode(&subnet.addr().octets()[..3]))
 }
 
 #[cfg(test)]

@@ -14,8 +14,6 @@ use skiff_spec::plan::Role;
 use crate::native::state::{Node, NodeDir};
 use crate::stored::Stored;
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// Runs `skiff native enter`, and exits as the command does.
 pub fn run(dir: &NodeDir, argv: &[OsString]) -> Result<ExitCode> {
     let (program, args) = argv.split_first().context("no command was given")?;
@@ -26,7 +24,7 @@ pub fn run(dir: &NodeDir, argv: &[OsString]) -> Result<ExitCode> {
         .args(args)
         .current_dir("/")
         .env_clear()
-        .env("PATH", PATH)
+        .env("PATH", layout::PATH)
         .env("HOME", "/root")
         .env("HOSTNAME", &node.plan.name);
     command.envs(std::env::var_os("TERM").map(|term| ("TERM", term)));

@@ -29,9 +29,7 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
         ("keeper", [dir, cache, cgroup]) => {
             keeper::run(dir.as_ref(), cache.as_ref(), &cgroup.to_string_lossy())?
         }
-        ("pasta", [cluster, scratch, argv @ ..]) => {
-            match keeper::pasta::exec(cluster.as_ref(), scratch.as_ref(), argv)? {}
-        }
+        ("pasta", [cluster, argv @ ..]) => match keeper::pasta::exec(cluster.as_ref(), argv)? {},
         ("boot", [dir]) => match boot::node(&node(dir))? {},
         ("unpack", [dir]) => match boot::unpacker(&node(dir))? {},
         ("enter", [dir, argv @ ..]) => return enter::run(&node(dir), argv),

@@ -104,15 +104,8 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     user::become_root()?;
     tree::copy(from, to, &is_immutable)?;
-    // A snapshot must not be lost with the page cache once it has been reported as saved. Syncing the whole file
-    // system would also wait for whatever else the machine is writing.
-    for entry in walkdir::WalkDir::new(to) {
-        let entry = entry?;
-        if entry.file_type().is_file() && !is_immutable(entry.path().strip_prefix(to)?) {
-            fs_err::File::open(entry.path())?.sync_data()?;
-        }
-    }
-    Ok(())
+    // A snapshot must not be lost with the page cache once it has been reported as saved.
+    tree::sync(to, &is_immutable)
 }
 
 /// Whether a file is never written again: skiff itself, a blob, or part of a layer. That holds for a container's

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use skiff_cluster::{Cluster, CreateOptions};
+use skiff_cluster::{Cluster, CreateOptions, spare};
 use skiff_spec::config::{self, Config};
 use skiff_spec::layout::LOG_DIR;
 use skiff_spec::plan::{Options, Plan, ProviderKind};
@@ -19,7 +19,8 @@ use crate::context::{ClusterName, Context, parse_provider};
 #[command(after_help = "Examples:
   skiff create cluster
   skiff create cluster -n dev --workers 2 --enable ingress,registry
-  skiff create cluster --config kind.yaml --dry-run")]
+  skiff create cluster --config kind.yaml --dry-run
+  skiff create cluster --spare")]
 pub struct CreateCluster {
     /// The new cluster's name [default: $SKIFF_CLUSTER_NAME, else the config's, else skiff]
     #[arg(short, long)]
@@ -50,6 +51,9 @@ pub struct CreateCluster {
     /// Let etcd skip fsync: faster, but a crash of the host may destroy the cluster
     #[arg(long)]
     pub ephemeral: bool,
+    /// Then boot the next cluster of this name and config in the background, for the next create to take over
+    #[arg(long)]
+    pub spare: bool,
     /// Keep the nodes if the cluster fails to start
     #[arg(long)]
     pub retain: bool,
@@ -67,16 +71,23 @@ pub struct CreateCluster {
 impl CreateCluster {
     pub fn run(self, context: &Context) -> Result<()> {
         addons::check(&self.enable)?;
-        let options = self.options(context)?;
+        let mut options = self.options(context)?;
+        if self.spare {
+            spare::check(&options)?;
+            options.provider = Some(ProviderKind::Native);
+        }
         if self.dry_run {
             return dry_run::run(context, &options, &self.enable);
         }
         let began = Instant::now();
-        let cluster = create(context, options)?;
+        let cluster = create(context, &options)?;
         let plan = &cluster.record.plan;
         if !self.enable.is_empty() {
             addons::enable(context, &cluster, &self.enable)
                 .with_context(|| format!("cluster {:?} was created, but an add-on failed", plan.name))?;
+        }
+        if self.spare {
+            leave_spare(context, &options);
         }
         let selector =
             if plan.name == plan.flavor.name() { String::new() } else { format!(" -n {}", plan.name) };
@@ -118,13 +129,22 @@ impl CreateCluster {
     }
 }
 
-pub fn create(context: &Context, options: CreateOptions) -> Result<Cluster> {
+pub fn create(context: &Context, options: &CreateOptions) -> Result<Cluster> {
     // From here on a signal must lead to cleaning up, and asking is what starts catching them.
     anyhow::ensure!(!context.reporter().interrupted(), "interrupted");
     context.reporter().note(&format!("Creating cluster {:?} ...", options.plan.name));
     let cluster = skiff_cluster::create(&context.home()?, options, context.reporter())?;
     show_node_files(context, &cluster);
     Ok(cluster)
+}
+
+/// The cluster that was asked for runs, so a failure here is only a warning.
+fn leave_spare(context: &Context, options: &CreateOptions) {
+    let reporter = context.reporter();
+    match context.home().and_then(|home| spare::order(&home, options, reporter)) {
+        Ok(()) => reporter.note("A spare is starting in the background; `skiff prune` removes it"),
+        Err(error) => reporter.warn(&format!("there will be no spare: {error:#}")),
+    }
 }
 
 /// At high verbosity, what kubeadm was given in each node, and what it said.

@@ -10,7 +10,7 @@ use crate::output;
 
 /// Checks what can be checked without starting anything, and prints the plan as YAML.
 pub fn run(context: &Context, options: &CreateOptions, addons: &[String]) -> Result<()> {
-    skiff_cluster::preflight(&context.home()?, options, context.reporter())?;
+    skiff_cluster::preflight(options, context.reporter())?;
     let plan = &options.plan;
     let patches = &plan.containerd_patches;
     let summary = json!({

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use serde::Serialize;
+use skiff_cluster::spare::Spare;
 use skiff_image::{DiskUse, Item, ItemKind};
 
 use super::store;
@@ -13,7 +14,7 @@ use crate::output::{self, Format};
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  skiff cache list")]
 pub enum Cache {
-    /// List cached images, tools and clusters, with their sizes
+    /// List cached images, tools, spares and clusters, with their sizes
     #[command(visible_alias = "ls", after_help = "Examples:\n  skiff cache list --format json")]
     List {
         /// How to print the list
@@ -22,7 +23,7 @@ pub enum Cache {
     },
 }
 
-/// Free disk space: pulled images, replaced node images and leftovers
+/// Free disk space: spares, pulled images, replaced node images and leftovers
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   skiff prune
@@ -43,12 +44,18 @@ struct Row {
     name: String,
     bytes: u64,
     used_by: Vec<String>,
-    /// None for a cluster, which only `delete` removes.
     #[serde(skip)]
-    item: Option<Item>,
+    holder: Holder,
 }
 
-/// The cache, then the clusters, which count only the files that they do not share with it.
+enum Holder {
+    Cache(Item),
+    Spare(Spare),
+    /// Only `delete` removes one.
+    Cluster,
+}
+
+/// The cache, then spares and clusters, which count only the files that they do not share with it.
 fn rows(context: &Context) -> Result<Vec<Row>> {
     let home = context.home()?;
     let clusters: Vec<_> =
@@ -69,12 +76,16 @@ fn rows(context: &Context) -> Result<Vec<Row>> {
             name: item.name.clone(),
             bytes: item.size(&mut disk),
             used_by,
-            item: Some(item),
+            holder: Holder::Cache(item),
         });
+    }
+    for spare in Spare::all(&home) {
+        let (name, bytes) = (spare.name.clone(), disk.of(&spare.dir));
+        rows.push(Row { kind: "spare", name, bytes, used_by: Vec::new(), holder: Holder::Spare(spare) });
     }
     for (_, name) in clusters {
         let bytes = disk.of(&home.cluster_dir(&name)?);
-        rows.push(Row { kind: "cluster", name, bytes, used_by: Vec::new(), item: None });
+        rows.push(Row { kind: "cluster", name, bytes, used_by: Vec::new(), holder: Holder::Cluster });
     }
     Ok(rows)
 }
@@ -103,9 +114,16 @@ impl Prune {
             if self.dry_run { ("Would remove", "Would free") } else { ("Removed", "Freed") };
         let goes = |kind: ItemKind| self.all || !kind.is_needed_again();
         let (mut freed, mut failures) = (0, 0);
-        for Row { kind, name, bytes, used_by, item } in rows(context)? {
-            let Some(item) = item.filter(|item| goes(item.kind) && used_by.is_empty()) else { continue };
-            match if self.dry_run { Ok(()) } else { item.remove(reporter) } {
+        let mut rows = rows(context)?;
+        // A spare runs on its node image, so it goes first.
+        rows.sort_by_key(|row| !matches!(row.holder, Holder::Spare(_)));
+        for Row { kind, name, bytes, used_by, holder } in rows {
+            let remove: &dyn Fn() -> Result<()> = match &holder {
+                Holder::Spare(spare) => &|| spare.remove(reporter),
+                Holder::Cache(item) if goes(item.kind) && used_by.is_empty() => &|| item.remove(reporter),
+                Holder::Cache(_) | Holder::Cluster => continue,
+            };
+            match if self.dry_run { Ok(()) } else { remove() } {
                 Ok(()) => {
                     freed += bytes;
                     reporter.note(&format!("{removed} {kind} {name} ({})", HumanBytes(bytes)));

@@ -2,4 +2,5 @@
 
 mod live;
 mod node_tools;
+mod readme;
 mod usage;

@@ -1,6 +1,6 @@
 //! An image for another processor, cached under the wanted name.
 
-use skiff_testkit::{Cluster, Feature, Host, Provider, TestImage, ensure_node_image};
+use skiff_testkit::{Cluster, Feature, Host, Provider, Registry, TestImage, ensure_node_image};
 
 use super::{ENGINES, containers, load};
 
@@ -40,5 +40,20 @@ fn an_image_that_exists_only_for_another_processor_is_refused_before_any_node() 
             assert_eq!(containers(&host, engine), [""; 0]);
             host.skiff(&["delete", "cluster"]).ok();
         }
+    }
+}
+
+#[test]
+fn a_foreign_image_is_replaced_from_a_registry_that_has_both() {
+    let host = Host::with(&[Feature::Uplink, Feature::Docker]);
+    let (registry, own) = (Registry::start(&host), TestImage::build(&host, ""));
+    let name = registry.push("node", "v1", &[&own.labelled(FOREIGN), &own]);
+    for platform in [String::new(), format!("linux/{FOREIGN}")] {
+        load_foreign(&host, Provider::Docker, &name);
+        let create = host.skiff(&["create", "cluster", "--provider=docker", "--image", &name]);
+        // The image holds only busybox, so its node starts and then finds no Kubernetes.
+        create.env("DOCKER_DEFAULT_PLATFORM", platform).fails().says("Adapted to wrong-architecture");
+        let now = host.docker(&["image", "inspect", "--format={{.Architecture}}", &name]).ok();
+        assert_eq!(now.trim(), TestImage::ARCHITECTURES[0]);
     }
 }

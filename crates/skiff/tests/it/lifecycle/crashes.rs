@@ -21,7 +21,6 @@ const VICTIMS: [(&[&str], u64); 5] = [
 ];
 
 #[test]
-#[ignore = "slow; scripts/test-long runs it"]
 fn skiff_may_be_killed_at_any_moment() {
     kill_skiff(Provider::Native, setting("SKIFF_TEST_KILLS", 5));
 }

@@ -1,16 +1,19 @@
 //! Stored formats: today's are read, and newer ones are left alone.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use skiff_testkit::{Cluster, Host};
 
 use super::state;
 
-const CLUSTER: &str = ".local/share/skiff/clusters/old";
+const CLUSTER: &str = "stored/clusters/old";
 
-/// A stopped cluster with a snapshot, as format 1 stores it, without its nodes' files and its keys.
+/// A home as format 1 stores it, after a reboot: a cluster that ran, its snapshot and its spare, an image and an
+/// add-on repository. It lacks the nodes' files, and has stand-ins for the keys.
 fn host_with_format_1() -> Host {
-    let host = Host::without_image(&[]);
+    let mut host = Host::without_image(&[]);
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
-    host.sh(r#"mkdir -p "${2%/*}"; cp -r "$1" "$2""#).args([fixture, CLUSTER]).ok();
+    host.command("cp").args(["-r", fixture, "stored"]).ok();
+    host.set_env("SKIFF_HOME", &host.path("stored").to_string_lossy());
     host
 }
 
@@ -22,22 +25,33 @@ fn format_1_opens() {
     assert_eq!(cluster.nodes(), ["old-control-plane"]);
     assert!(cluster.skiff(&["port", "list"]).ok().contains("127.0.0.1:8080"));
     assert_eq!(cluster.skiff(&["snapshot", "list"]).ok(), "saved\n");
+    assert!(cluster.skiff(&["get", "kubeconfig"]).ok().contains(&BASE64_STANDARD.encode("admin key")));
+    assert!(cluster.skiff(&["status"]).ok().contains("spare: broken"));
+    assert!(host.skiff(&["addons", "list"]).ok().contains("A stored greeting"));
+    let cached = host.skiff(&["cache", "list", "--format=json"]).json();
+    assert_eq!(cached[0]["usedBy"][0], "old", "{cached}");
+
+    // Stopping reads what the keeper held.
+    cluster.skiff(&["stop"]).ok();
+    assert!(!host.path(CLUSTER).join("native/keeper.json").exists());
+    host.skiff(&["prune"]).run().says("Removed spare old");
     cluster.delete();
     assert!(!host.path(CLUSTER).exists());
 }
 
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
-    let commands: [(&str, &[&[&str]]); 2] = [
-        ("cluster.json", &[&["start"], &["delete", "cluster"], &["create", "cluster"]]),
+    let commands: [(&str, &[&[&str]]); 3] = [
+        ("clusters/old/cluster.json", &[&["start"], &["delete", "cluster"], &["create", "cluster"]]),
         (
-            "snapshots/saved/snapshot.json",
+            "clusters/old/snapshots/saved/snapshot.json",
             &[&["snapshot", "restore", "saved"], &["snapshot", "delete", "saved"]],
         ),
+        ("spares/old/spare.json", &[&["prune"]]),
     ];
     for (file, commands) in commands {
         let host = host_with_format_1();
-        let newer = host.write(format!("{CLUSTER}/{file}"), r#"{"format": 2, "shape": "unknown"}"#);
+        let newer = host.write(format!("stored/{file}"), r#"{"format": 2, "shape": "unknown"}"#);
         let cluster = Cluster::attach(&host, "old");
         for command in commands {
             cluster.skiff(command).fails().says("format 2, from a newer skiff");

@@ -6,6 +6,7 @@ mod growth;
 mod lasting;
 mod scale;
 mod sharing;
+mod spare;
 
 use serde_json::json;
 use skiff_testkit::{Cluster, seconds};

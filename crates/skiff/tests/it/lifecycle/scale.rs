@@ -74,6 +74,10 @@ fn skiffs_own_processes_do_not_grow_with_pod_churn() {
         run_pods(&cluster, 4);
         cluster.kubectl(&["delete", "deployment/many", "--cascade=foreground"]).ok();
     };
+    // A log that is nearly full, so that even a short run sees it rotated.
+    let fill =
+        "systemctl stop kubelet; yes old | head -c 10M >>/var/log/skiff/kubelet.log; systemctl start kubelet";
+    cluster.node_exec("test-control-plane", fill).ok();
     churn();
     let (first, start, mut rounds) = (measure(), Instant::now(), 0);
     while rounds == 0 || start.elapsed() < Duration::from_secs(60 * setting("SKIFF_TEST_CHURN_MINUTES", 0)) {
@@ -85,4 +89,6 @@ fn skiffs_own_processes_do_not_grow_with_pod_churn() {
         "init, keeper and agent: {first:?} MiB and files, and {last:?} after {rounds} more rounds of 4 pods"
     );
     assert!(last.0 <= first.0 + 16 && last.1 <= first.1 + 16, "{first:?} grew to {last:?}");
+    let oversized = "cd /var/log; test -s skiff/kubelet.log.1; find skiff pods -type f -size +11M";
+    assert_eq!(cluster.node_exec("test-control-plane", oversized).ok(), "");
 }

@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use skiff_addons::{Catalog, Condition, Engine, Report};
+use skiff_cluster::spare::Spare;
 use skiff_cluster::{Cluster, State};
 use skiff_kube::object;
-use skiff_spec::plan::Flavor;
+use skiff_spec::plan::{Flavor, ProviderKind};
 
 use super::{NOT_RUNNING, awaits_first_start, open_catalog, parse_duration};
 use crate::context::{ClusterName, Context};
 use crate::output;
 
+/// The state of a cluster of which there is only a spare.
+const ABSENT: &str = "absent";
 const PAUSE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -55,11 +58,13 @@ enum Shape {
 pub(super) struct Survey {
     flavor: Flavor,
     name: String,
-    /// `running`, `paused`, `stopped` or `broken`.
+    /// `running`, `paused`, `stopped`, `broken` or [`ABSENT`].
     state: &'static str,
     /// Why it is broken.
     problem: Option<String>,
     provider: &'static str,
+    /// The state of the spare that waits to be the next cluster of this name.
+    spare: Option<&'static str>,
     /// The members of etcd.
     datastore: Vec<String>,
     unready_nodes: Vec<String>,
@@ -72,7 +77,14 @@ impl Status {
             output::line(NOT_RUNNING)?;
             return Ok(if self.wait_ready { ExitCode::FAILURE } else { ExitCode::SUCCESS });
         }
-        let (catalog, cluster) = (open_catalog()?, context.open(&self.cluster)?);
+        let catalog = open_catalog()?;
+        let cluster = match context.open(&self.cluster) {
+            Ok(cluster) => cluster,
+            Err(error) => {
+                let survey = Survey::of_lone_spare(context, &self.cluster)?.ok_or(error)?;
+                return self.print(context, &catalog, &survey, None).map(|()| ExitCode::FAILURE);
+            }
+        };
         let only = self.addon.as_deref().filter(|name| *name != "all");
         let began = Instant::now();
         let survey = loop {
@@ -139,6 +151,10 @@ impl Survey {
             state: cluster.state()?.name(),
             problem: None,
             provider: cluster.record.provider.name(),
+            spare: Spare::find(cluster.home(), &plan.name)
+                .map(|it| it.state())
+                .transpose()?
+                .map(|it| it.name()),
             datastore: plan.control_planes().map(|node| format!("{}:2379", node.name)).collect(),
             unready_nodes: Vec::new(),
             addons: Vec::new(),
@@ -151,6 +167,26 @@ impl Survey {
             }
         }
         Ok(survey)
+    }
+
+    /// For a name that has a spare and no cluster.
+    fn of_lone_spare(context: &Context, flag: &ClusterName) -> Result<Option<Self>> {
+        let home = context.home()?;
+        let only = || <[Spare; 1]>::try_from(Spare::all(&home)).ok().map(|[spare]| spare);
+        let unnamed = context.given_name(flag).is_none() && home.names().is_empty();
+        let spare = Spare::find(&home, &context.name_or_default(flag)).or_else(|| unnamed.then(only)?);
+        let Some(spare) = spare.filter(|spare| !home.names().contains(&spare.name)) else { return Ok(None) };
+        Ok(Some(Self {
+            flavor: context.flavor,
+            state: ABSENT,
+            problem: None,
+            provider: ProviderKind::Native.name(),
+            spare: Some(spare.state()?.name()),
+            name: spare.name,
+            datastore: Vec::new(),
+            unready_nodes: Vec::new(),
+            addons: Vec::new(),
+        }))
     }
 
     fn ask_api(&mut self, cluster: &Cluster, addons: impl FnOnce() -> Result<Vec<Report>>) -> Result<()> {

@@ -28,11 +28,16 @@ impl Survey {
             (true, _, true) => super::NOT_RUNNING.to_owned(),
             (true, ..) => "microk8s is not running. Use microk8s inspect for a deeper inspection.".to_owned(),
             (false, true, _) => format!("{name} is running"),
+            (false, ..) if *state == super::ABSENT => format!("there is no cluster {name}"),
             (false, _, true) => format!("{name} is {state}; `skiff start -n {name}` brings it back"),
             (false, ..) => format!(
                 "{name} is {state}{because}; `skiff diagnose` says why, and `skiff start` may repair it"
             ),
         }
+    }
+
+    fn opening(&self) -> Vec<String> {
+        [self.headline()].into_iter().chain(self.spare.map(|state| format!("spare: {state}"))).collect()
     }
 
     /// The enabled add-ons, then the disabled ones. MicroK8s lists each under every name that it has.
@@ -51,7 +56,7 @@ impl Survey {
     }
 
     pub(super) fn pretty(&self) -> String {
-        let mut lines = vec![self.headline()];
+        let mut lines = self.opening();
         if !self.addons.is_empty() {
             lines.push(format!(
                 "high-availability: {}",
@@ -78,7 +83,7 @@ impl Survey {
     }
 
     pub(super) fn short(&self) -> String {
-        let mut lines = vec![self.headline()];
+        let mut lines = self.opening();
         lines.extend((!self.addons.is_empty()).then(|| "addons:".to_owned()));
         let row = |(name, report): (&str, &Report)| {
             format!("{}/{name}: {}", report.repository, self.word(&report.condition))
@@ -115,6 +120,9 @@ impl Survey {
         });
         if !self.is_running() {
             cluster["message"] = self.headline().into();
+        }
+        if let Some(state) = self.spare {
+            cluster["spare"] = state.into();
         }
         let addon = |(name, report): (&str, &Report)| {
             let is_enabled = report.condition != Condition::Disabled;

@@ -1,0 +1,86 @@
+//! Freezing a cluster for any length of time, and waking it without a node being taken for lost.
+//!
+//! Clocks run on while a cluster is frozen. On waking, the controller manager would find every heartbeat overdue
+//! and taint the nodes, and a kubelet may find its own health checks overdue and report NotReady until its next
+//! turn, ten seconds later. So the controller manager is held back until both have been put right.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use skiff_kube::Client;
+use skiff_kube::object::{condition, has_condition, name, text};
+use skiff_provider::in_parallel;
+use skiff_spec::{Reporter, layout};
+
+use crate::wait::{self, Waiter};
+use crate::{Cluster, record};
+
+/// A kubelet that runs renews its lease every ten seconds.
+const FRESH_LEASE: Duration = Duration::from_secs(15);
+/// What a kubelet reports when it has not looked at its runtime for a while.
+const OVERDUE: [&str; 2] = ["container runtime is down", "PLEG is not healthy"];
+
+impl Cluster {
+    /// Lets the control plane finish starting, and freezes the cluster.
+    pub(super) fn fall_asleep(&self, reporter: &dyn Reporter) -> Result<()> {
+        let client = self.client()?;
+        Waiter::new(self, wait::limit(None)?, reporter).until("the control plane to settle", || {
+            let pods =
+                client.list("/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane")?;
+            pods.iter().try_for_each(|pod| {
+                ensure!(has_condition(pod, "Ready"), "{} is not ready", name(pod));
+                Ok(())
+            })
+        })?;
+        self.tell_controllers("hold")?;
+        self.provider().set_paused(true)
+    }
+
+    /// Returns once the cluster is usable.
+    pub(super) fn wake(&self, limit: Duration, reporter: &dyn Reporter) -> Result<()> {
+        self.provider().set_paused(false)?;
+        let client = self.client()?.with_timeout(Duration::from_secs(10));
+        let nodes: Vec<_> = self.record.plan.kubernetes_nodes().collect();
+        let mut waiter = Waiter::new(self, limit, reporter);
+        for node in &nodes {
+            waiter
+                .until(&format!("the kubelet of {} to wake", node.name), || is_awake(&client, &node.name))?;
+        }
+        for node in &nodes {
+            waiter
+                .until(&format!("a heartbeat of {}", node.name), || renew_heartbeat(&client, &node.name))?;
+        }
+        self.tell_controllers("release")?;
+        waiter.usable(&client, &nodes, self.record.dns.as_ref())
+    }
+
+    fn tell_controllers(&self, verb: &str) -> Result<()> {
+        in_parallel(self.record.plan.control_planes(), |node| {
+            self.run(&node.name, &[layout::BINARY, "node", "controllers", verb]).map(drop)
+        })
+    }
+}
+
+fn is_awake(client: &Client, node: &str) -> Result<()> {
+    let lease =
+        client.get(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}"))?;
+    let renewed = text(&lease, "/spec/renewTime");
+    let age = humantime::parse_rfc3339(renewed)?.elapsed().unwrap_or_default();
+    ensure!(age < FRESH_LEASE, "its lease was last renewed at {renewed}");
+    client.get_text(&format!("/api/v1/nodes/{node}/proxy/healthz")).map(drop)
+}
+
+/// The controller manager takes any change of the heartbeat as a sign of life. A real fault is left as it is.
+fn renew_heartbeat(client: &Client, node: &str) -> Result<()> {
+    let path = format!("/api/v1/nodes/{node}");
+    let object = client.get(&path)?;
+    let complaint = condition(&object, "Ready").map_or("", |ready| text(ready, "/message"));
+    let mut ready = json!({"type": "Ready", "lastHeartbeatTime": record::now()});
+    if OVERDUE.iter().any(|words| complaint.contains(words)) && !complaint.contains("network not ready") {
+        ready["status"] = "True".into();
+        ready["reason"] = "KubeletReady".into();
+        ready["message"] = "kubelet is posting ready status".into();
+    }
+    client.strategic_patch(&format!("{path}/status"), &json!({"status": {"conditions": [ready]}})).map(drop)
+}
