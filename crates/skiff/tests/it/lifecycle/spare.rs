@@ -42,7 +42,7 @@ fn take_over_after(host: &Host, idle: Duration, args: &[&str]) {
     cluster.skiff(&["delete", "cluster"]).ok();
 
     assert_eq!(host.skiff(&["get", "clusters"]).ok(), "");
-    host.skiff(&["status"]).fails().says("there is no cluster test").says("spare: ready");
+    assert_eq!(host.skiff(&["status"]).fails().stdout, "there is no cluster test\nspare: ready\n");
     assert!(
         host.skiff(&["cache", "list"])
             .ok()
