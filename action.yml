@@ -19,7 +19,7 @@ inputs:
     description: How much to print, from 0 to 3.
     default: "0"
   install_only:
-    description: Only put skiff and kind on PATH.
+    description: Put skiff and kind on PATH and provide the node image, but create no cluster.
     default: "false"
   registry:
     description: Enable the registry add-on.
@@ -65,7 +65,7 @@ runs:
         ACTION_REPOSITORY: ${{ github.action_repository }}
         ACTION_REF: ${{ github.action_ref }}
     - if: steps.install.outputs.cache-key != ''
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v5
       with:
         key: ${{ steps.install.outputs.cache-key }}
         path: ${{ steps.install.outputs.cache-path }}
@@ -77,7 +77,7 @@ runs:
       env:
         INPUTS: ${{ toJSON(inputs) }}
     - if: steps.image.outputs.built == 'true'
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v5
       with:
         key: ${{ steps.install.outputs.cache-key }}
         path: ${{ steps.install.outputs.cache-path }}
@@ -96,7 +96,7 @@ runs:
       env:
         INPUTS: ${{ toJSON(inputs) }}
     - if: failure() && steps.diagnose.outputs.path != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.diagnose.outputs.name }}
         path: ${{ steps.diagnose.outputs.path }}

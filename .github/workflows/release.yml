@@ -17,14 +17,14 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup default stable && rustup update stable
       - run: scripts/dist
       - name: Check that the tag is the version
         run: ls dist/skiff-"${GITHUB_REF_NAME#v}"-linux-*.tar.gz
       - if: matrix.architecture == 'amd64'
         run: sudo scripts/try-install --dist dist tarball deb
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: linux-${{ matrix.architecture }}
           path: dist/skiff*
@@ -39,15 +39,15 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup default stable && rustup update stable
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: linux-${{ matrix.architecture }}
           path: linux
       - run: tar -xzf linux/skiff-*.tar.gz -C linux --strip-components=1
       - run: scripts/dist --node-binary linux/bin/skiff
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: darwin-${{ matrix.architecture }}
           path: dist/skiff*
@@ -59,7 +59,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - run: sha256sum skiff* >SHA256SUMS

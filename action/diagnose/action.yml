@@ -15,7 +15,7 @@ runs:
       run: '"$GITHUB_ACTION_PATH/../step" diagnose'
       env:
         INPUTS: ${{ toJSON(inputs) }}
-    - uses: actions/upload-artifact@v4
+    - uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.diagnose.outputs.name }}
         path: ${{ steps.diagnose.outputs.path }}
