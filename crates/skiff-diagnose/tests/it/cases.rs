@@ -1,4 +1,4 @@
-use skiff_diagnose::{Confidence, NONE, UNKNOWN, catalogue, printable};
+use skiff_diagnose::{Confidence, NONE, UNKNOWN, catalogue, diagnose_start, printable, render_fault};
 
 use crate::{all_cases, assert_answers, diagnose, load};
 
@@ -41,6 +41,14 @@ fn symptoms_alone_give_the_stage_and_the_tools_own_command() {
 fn the_fix_is_for_the_tool_that_wrote_the_log() {
     assert!(diagnose(include_str!("../cases/mount-not-shared/d30.txt")).fix.contains("microk8s stop"));
     assert!(!diagnose(include_str!("../cases/mount-not-shared/d22.txt")).fix.contains("microk8s"));
+}
+
+#[test]
+fn a_start_that_fails_over_limited_swap_points_at_the_patch() {
+    let log = include_str!("../cases/cgroup-version-mismatch/limited-swap.txt");
+    let report = render_fault(&diagnose_start("kubelet keeps exiting", [("kubelet", log)]).unwrap());
+    assert!(report.starts_with("ERROR [cgroup-version-mismatch]: kubelet keeps exiting"), "{report}");
+    assert!(report.contains("\nFix: Remove `swapBehavior: LimitedSwap`"), "{report}");
 }
 
 #[test]
