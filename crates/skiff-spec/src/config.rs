@@ -38,11 +38,6 @@ pub struct Config {
 }
 
 impl Config {
-    /// The cluster name that the config sets.
-    pub fn name(&self) -> Option<&str> {
-        self.name.as_ref().map(|name| name.value.as_str())
-    }
-
     /// Where the config asks for each fixed host port, as `file:line`.
     pub fn port_sources(&self) -> BTreeMap<u16, String> {
         let api = &self.networking.api_server_port;

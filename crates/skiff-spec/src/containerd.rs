@@ -59,7 +59,8 @@ fn fit_runtimes(config: &mut Value) -> bool {
     let mut changed = false;
     for (key, value) in table {
         if key == "SystemdCgroup" {
-            changed |= std::mem::replace(value, Value::Bool(false)) == true;
+            changed |= value.as_bool() == Some(true);
+            *value = Value::Bool(false);
         } else {
             changed |= fit_runtimes(value);
         }

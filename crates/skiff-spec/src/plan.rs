@@ -1,11 +1,11 @@
 //! A cluster as it will be made: the config with every default filled in.
 
 mod build;
-mod flags;
 mod mounts;
 pub(crate) mod names;
 mod network;
 mod ports;
+mod size;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -15,8 +15,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::Options;
-pub(crate) use self::flags::{bytes, milli_cpus};
-pub use self::flags::{parse_cpus, parse_memory};
+pub(crate) use self::size::{bytes, milli_cpus};
+pub use self::size::{parse_cpus, parse_memory};
 
 /// The tool whose names and defaults a cluster has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

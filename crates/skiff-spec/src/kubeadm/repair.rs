@@ -33,6 +33,7 @@ fn etcd(target: Target<'_>, cluster: &mut Value) {
     let flags = &cluster["etcd"]["local"]["extraArgs"];
     let millis = |name| args::get(flags, name)?.parse::<u64>().ok();
     let timing = millis("heartbeat-interval").zip(millis("election-timeout"));
+    // A patch that slows the heartbeat alone would break etcd beside skiff's short election time-out.
     let undo = if !cluster["etcd"]["external"].is_null() {
         json!({ "local": null })
     } else if timing.is_some_and(|(heartbeat, election)| election / MIN_HEARTBEATS < heartbeat) {

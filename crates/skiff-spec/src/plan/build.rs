@@ -171,7 +171,9 @@ fn all_nodes(
                 format!("{flag} is {wanted}, but the config lists {listed}; drop the flag or the nodes");
             problems.add(first_line, message);
         } else if wanted == 0 && role == Role::ControlPlane {
-            problems.add(line, "a cluster needs at least one node with `role: control-plane`");
+            let remedy = if asked.is_some() { "; give --control-planes 1 or more" } else { "" };
+            problems
+                .add(line, format!("a cluster needs at least one node with `role: control-plane`{remedy}"));
         }
         nodes.extend((listed..wanted).map(|_| NodeConfig::new(role)));
     }

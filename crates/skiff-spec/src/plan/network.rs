@@ -47,20 +47,11 @@ impl Networking {
         }
     }
 
-    /// The address of the `kubernetes` Service.
-    pub fn api_service_address(&self) -> IpAddr {
-        self.service_address(1)
-    }
-
-    /// The address of the `kube-dns` Service.
+    /// The address of the `kube-dns` Service: the tenth of the primary range, as kubeadm has it.
     pub fn dns_address(&self) -> IpAddr {
-        self.service_address(10)
-    }
-
-    fn service_address(&self, index: u8) -> IpAddr {
         match self.service_subnets.first().copied().unwrap_or(SERVICES.0.into()) {
-            IpNet::V4(subnet) => subnet.network().saturating_add(u32::from(index)).into(),
-            IpNet::V6(subnet) => subnet.network().saturating_add(u128::from(index)).into(),
+            IpNet::V4(subnet) => subnet.network().saturating_add(10_u32).into(),
+            IpNet::V6(subnet) => subnet.network().saturating_add(10_u128).into(),
         }
     }
 }
@@ -112,6 +103,7 @@ fn check_service_sizes(services: &Located<Vec<IpNet>>, problems: &mut Problems) 
 
 fn check_overlap(pods: &Located<Vec<IpNet>>, services: &Located<Vec<IpNet>>, problems: &mut Problems) {
     let origin = |subnets: &Located<_>| if subnets.line.is_none() { " (the default)" } else { "" };
+    // More than two is a problem already, and a long list must not be compared pair by pair.
     for pod in pods.value.iter().take(2) {
         for service in services.value.iter().filter(|service| pod.contains(*service) || service.contains(pod))
         {

@@ -32,7 +32,7 @@ fn each_flavor_has_its_names_and_ranges() {
 #[test]
 fn ipv6_changes_the_defaults() {
     let plan = planned("networking: {ipFamily: ipv6}\nnodes:\n- extraPortMappings: [{containerPort: 80}]");
-    assert_eq!(plan.networking.api_service_address().to_string(), "fd00:10:96::1");
+    assert_eq!(plan.networking.dns_address().to_string(), "fd00:10:96::a");
     assert_eq!(ports(&plan, "kind-control-plane"), ["[::1]:0:6443/tcp", "[::]:0:80/tcp"]);
 }
 
