@@ -30,6 +30,11 @@ pub fn host_architecture() -> &'static str {
     oci::architecture(std::env::consts::ARCH)
 }
 
+/// The first of the environment variables `names` that is set and not empty.
+fn variable(names: &[&str]) -> Option<String> {
+    names.iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
+}
+
 /// Property tests that try the same cases on every run.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

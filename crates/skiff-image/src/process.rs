@@ -1,5 +1,6 @@
-//! Running programs so that an interrupt or a deadline ends them.
+//! Finding programs, and running them so that an interrupt or a deadline ends them.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, Write};
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use is_executable::IsExecutable;
 use rustix::process::{Pid, Signal, kill_process_group};
 use skiff_spec::Reporter;
 
@@ -23,8 +25,8 @@ pub type Feed<'a> = &'a (dyn Fn(&mut dyn Write) -> Result<()> + Sync);
 /// Runs programs for at most `patience` each. A failure quotes the end of the program's error output.
 #[derive(Clone, Copy)]
 pub struct Runner<'a> {
-    pub reporter: &'a dyn Reporter,
-    pub patience: Duration,
+    reporter: &'a dyn Reporter,
+    patience: Duration,
 }
 
 impl<'a> Runner<'a> {
@@ -36,6 +38,7 @@ impl<'a> Runner<'a> {
         self.supervise(command.stdout(Stdio::null()), None)
     }
 
+    /// Gives the program what `feed` writes.
     pub fn feed(self, command: &mut Command, feed: Feed<'_>) -> Result<()> {
         self.supervise(command.stdout(Stdio::null()), Some(feed))
     }
@@ -51,7 +54,7 @@ impl<'a> Runner<'a> {
     }
 
     /// What the program prints, given what `feed` writes.
-    pub fn converse(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<String> {
+    pub(crate) fn converse(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<String> {
         let printed = scratch_file()?;
         self.supervise(command.stdout(printed.try_clone()?), feed)?;
         text_of(printed)
@@ -89,6 +92,7 @@ impl<'a> Runner<'a> {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
+            // Short programs are noticed at once, and long ones are asked seldom.
             std::thread::sleep(
                 (started.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)),
             );
@@ -129,7 +133,31 @@ fn last_lines(log: &str) -> String {
     lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
 }
 
-/// Where `program` is on `PATH`.
+/// Where `program` is on `PATH`. As in a shell, a file that is not executable is passed over.
 pub fn find(program: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
+    find_in(&std::env::var_os("PATH")?, program)
+}
+
+fn find_in(search_path: &OsStr, program: &str) -> Option<PathBuf> {
+    std::env::split_paths(search_path).map(|dir| dir.join(program)).find(|path| path.is_executable())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_executable_file_is_a_program() {
+        let root = tempfile::tempdir().unwrap();
+        let dirs = ["folder", "text", "program"].map(|name| root.path().join(name));
+        fs_err::create_dir_all(dirs[0].join("tool")).unwrap();
+        for (dir, mode) in [(&dirs[1], 0o644), (&dirs[2], 0o755)] {
+            fs_err::create_dir(dir).unwrap();
+            fs_err::write(dir.join("tool"), "").unwrap();
+            crate::tree::set_mode(&dir.join("tool"), mode).unwrap();
+        }
+        let search_path = std::env::join_paths(&dirs).unwrap();
+        assert_eq!(find_in(&search_path, "tool"), Some(dirs[2].join("tool")));
+        assert_eq!(find_in(&search_path, "other"), None);
+    }
 }

@@ -1,4 +1,4 @@
-//! Paths inside a directory that stands for another system's root.
+//! Trees of files, which may stand for another system's root.
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
@@ -55,4 +55,14 @@ pub fn remove(path: &Path) -> Result<()> {
         Ok(_) => Ok(fs_err::remove_file(path)?),
         Err(_) => Ok(()),
     }
+}
+
+/// The paths of what `folder` holds, in no order.
+pub fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// The last part of `path`, as text.
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

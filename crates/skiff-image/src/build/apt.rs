@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use skiff_spec::Reporter;
 
 use super::Job;
-use crate::http::variable;
+use crate::{process, tree, variable};
 
 pub const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -18,11 +18,7 @@ const NOT_PASSED_ON: [&str; 7] =
     ["Allow", "Changelogs", "CompressionTypes", "GzipIndexes", "IndexTargets", "Languages", "cdrom"];
 
 pub fn is_present() -> bool {
-    on_path("apt-get") && on_path("dpkg-deb")
-}
-
-fn on_path(program: &str) -> bool {
-    crate::process::find(program).is_some()
+    ["apt-get", "dpkg-deb"].iter().all(|program| process::find(program).is_some())
 }
 
 /// An apt configuration that reaches the network as the host's does.
@@ -71,7 +67,10 @@ pub struct Bootstrapper {
 impl Bootstrapper {
     pub fn find(job: &Job<'_>) -> Result<Self> {
         let fetched = job.scratch("bootstrapper")?;
-        let needs = [("mmdebstrap", on_path("mmdebstrap")), ("debian-archive-keyring", is_on_host(KEYRING))];
+        let needs = [
+            ("mmdebstrap", process::find("mmdebstrap").is_some()),
+            ("debian-archive-keyring", is_on_host(KEYRING)),
+        ];
         let missing: Vec<_> = needs.iter().filter(|(_, present)| !present).map(|(name, _)| *name).collect();
         if !missing.is_empty() {
             let names = missing.join(" ");
@@ -137,8 +136,7 @@ fn fetch(job: &Job<'_>, packages: &[&str], to: &Path) -> Result<()> {
 
 /// The packages in `folder`, in order.
 pub fn debs_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-    let mut debs = entries.collect::<Result<Vec<_>>>()?;
+    let mut debs = tree::children(folder)?;
     debs.retain(|path| path.extension().is_some_and(|extension| extension == "deb"));
     debs.sort();
     Ok(debs)

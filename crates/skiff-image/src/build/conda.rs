@@ -1,20 +1,17 @@
 //! Fetching and unpacking pinned conda-forge packages.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use skiff_spec::Reporter;
 
-use super::Job;
 use super::pins::{Package, SUBDIR};
+use super::{Job, channel};
 use crate::download::{copy_checked, download};
 use crate::http::{self, Client};
 use crate::oci::decompressed;
 use crate::{Digest, tree};
-
-const CHANNEL: &str = "conda-forge";
 
 /// Puts the programs of `package` whose file names are `wanted` into the folder `to`.
 pub fn unpack(job: &Job<'_>, package: &Package, wanted: &dyn Fn(&str) -> bool, to: &Path) -> Result<()> {
@@ -71,7 +68,7 @@ fn fetch(job: &Job<'_>, package: &Package) -> Result<fs_err::File> {
     {
         return Ok(file);
     }
-    let url = format!("{}/{SUBDIR}/{}", channel_url().trim_end_matches('/'), package.file);
+    let url = format!("{}/{SUBDIR}/{}", channel::url().trim_end_matches('/'), package.file);
     let partial = job.work.path().join(package.file);
     let client = Client::for_downloads();
     download(package.file, || client.get(&url), &digest, &partial, job).with_context(|| {
@@ -81,54 +78,4 @@ fn fetch(job: &Job<'_>, package: &Package) -> Result<fs_err::File> {
     let file = fs_err::File::open(&partial)?;
     fs_err::rename(&partial, &kept)?;
     Ok(file)
-}
-
-/// The channel's address: from skiff's variable, conda's variables, conda's files or conda's default.
-fn channel_url() -> String {
-    let alias = || http::variable(&["CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"]).map(|alias| under(&alias));
-    let configured = || settings_files().find_map(|file| channel_in(&std::fs::read_to_string(file).ok()?));
-    http::variable(&["SKIFF_CONDA_MIRROR"])
-        .or_else(alias)
-        .or_else(configured)
-        .unwrap_or_else(|| under(env!("CONDA_DEFAULT_ALIAS")))
-}
-
-fn under(alias: &str) -> String {
-    format!("{}/{CHANNEL}", alias.trim_end_matches('/'))
-}
-
-fn settings_files() -> impl Iterator<Item = PathBuf> {
-    let named = http::variable(&["MAMBARC", "CONDARC"]).map(PathBuf::from);
-    let home = std::env::home_dir().unwrap_or_default();
-    let own = [".mambarc", ".condarc", ".config/conda/.condarc"].map(|name| home.join(name));
-    named.into_iter().chain(own).chain([PathBuf::from("/etc/conda/.condarc")])
-}
-
-/// The address that a `.condarc` gives the channel.
-fn channel_in(settings: &str) -> Option<String> {
-    let settings: Value = serde_saphyr::from_str(settings).ok()?;
-    let mut listed = settings["channels"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let by_address = listed.find(|url| url.contains("://") && url.trim_end_matches('/').ends_with(CHANNEL));
-    let mirror = settings["mirrored_channels"][CHANNEL][0].as_str().or(by_address);
-    let alias = settings["custom_channels"][CHANNEL].as_str().or(settings["channel_alias"].as_str());
-    mirror.map(str::to_owned).or(alias.map(under))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn condarc_names_the_mirror_in_four_ways() {
-        for settings in [
-            "channel_alias: https://m.example/",
-            "custom_channels: {conda-forge: 'https://m.example'}",
-            "mirrored_channels: {conda-forge: ['https://m.example/conda-forge']}",
-            "channels: [defaults, 'https://m.example/conda-forge']",
-        ] {
-            assert_eq!(channel_in(settings).as_deref(), Some("https://m.example/conda-forge"), "{settings}");
-        }
-        assert_eq!(channel_in("channels: [conda-forge]"), None);
-        assert_eq!(channel_in("["), None);
-    }
 }

@@ -11,8 +11,7 @@ use skiff_spec::Reporter;
 
 use super::Job;
 use super::apt::{self, Bootstrapper};
-use crate::http::variable;
-use crate::tree;
+use crate::{tree, variable};
 
 const SUITE: &str = "trixie";
 /// Signed with keys that older hosts know, and its keyring package has a key that signs [`SUITE`].
@@ -75,6 +74,7 @@ impl Mirror {
     }
 }
 
+/// What stays the same over the runs of mmdebstrap that one tree may take.
 struct Run<'a> {
     job: &'a Job<'a>,
     bootstrapper: Bootstrapper,
@@ -96,6 +96,7 @@ impl Run<'_> {
         self.through(Mirror::Default, packages, root)
     }
 
+    /// A host whose keyring is too old for [`SUITE`] first gets a newer one from [`OLDER_SUITE`].
     fn through(&mut self, mirror: Mirror, packages: &[&str], root: &Path) -> Result<()> {
         self.mirror = mirror;
         match self.mmdebstrap(SUITE, packages, root) {

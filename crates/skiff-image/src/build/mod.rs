@@ -1,6 +1,7 @@
 //! Making node images, add-on images and the host's tools out of packages.
 
 mod apt;
+mod channel;
 mod conda;
 mod debian;
 mod extras;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use skiff_spec::Reporter;
 
 pub use self::usage::IMAGE_CACHE_VOLUME;
+pub(crate) use self::usage::Stored;
 use crate::oci::{Archive, Platform};
 use crate::process::{self, LONG, Runner, SHORT};
 use crate::{Image, Reference, Store};

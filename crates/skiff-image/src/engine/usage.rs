@@ -11,10 +11,12 @@ use crate::process::{Runner, SHORT};
 pub const IMAGE_CACHE_VOLUME: &str = "skiff-image-cache";
 
 /// A node image that skiff loaded.
+#[derive(Debug, Clone)]
 pub struct Stored {
     pub id: String,
     pub name: String,
     pub bytes: u64,
+    /// Whether any container, running or not, was made from it.
     pub is_used: bool,
 }
 

@@ -1,16 +1,17 @@
 //! The OCI image format: its documents, layers and archives.
 
 mod archive;
+mod compression;
 mod layer;
 mod unpack;
 mod write;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::archive::{Archive, ArchivedImage};
+pub(crate) use self::compression::{Compression, decompressed};
 pub(crate) use self::layer::Layer;
 pub(crate) use self::unpack::apply_layer;
 pub(crate) use self::write::Draft;
@@ -120,6 +121,24 @@ pub(crate) struct Index {
     pub manifests: Vec<Descriptor>,
 }
 
+impl Index {
+    /// The image for Linux on `architecture`. As in containerd, one that states no platform comes second.
+    pub fn entry_for(&self, architecture: &str) -> Option<&Descriptor> {
+        let suits =
+            |entry: &&Descriptor| entry.platform.as_ref().is_some_and(|it| it.is_linux_on(architecture));
+        self.manifests
+            .iter()
+            .find(suits)
+            .or_else(|| self.manifests.iter().find(|entry| entry.platform.is_none()))
+    }
+
+    /// The platforms that it has images for, in words.
+    pub fn platforms(&self) -> String {
+        let stated = self.manifests.iter().filter_map(|entry| entry.platform.as_ref());
+        stated.filter(|it| it.is_runnable()).map(Platform::to_string).collect::<Vec<_>>().join(" and ")
+    }
+}
+
 #[derive(Deserialize)]
 pub(crate) struct Manifest {
     pub config: Descriptor,
@@ -164,35 +183,22 @@ fn blob_path(digest: &Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Compression {
-    Gzip,
-    Zstd,
-    Bzip2,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Compression {
-    /// The compression of a stream that starts with `head`.
-    pub fn detect(head: &[u8]) -> Option<Self> {
-        match head {
-            [0x1f, 0x8b, ..] => Some(Self::Gzip),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
-            [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some(Self::Bzip2),
-            _ => None,
-        }
+    #[test]
+    fn an_index_prefers_the_stated_platform_to_none() {
+        let entry = |platform: Option<(&str, &str)>| Descriptor {
+            platform: platform
+                .map(|(os, architecture)| Platform { os: os.into(), architecture: architecture.into() }),
+            ..Descriptor::of(MANIFEST, b"{}")
+        };
+        let index = Index {
+            manifests: [None, Some(("unknown", "unknown")), Some(("linux", "arm64"))].map(entry).into(),
+        };
+        assert_eq!(index.entry_for("arm64"), Some(&index.manifests[2]));
+        assert_eq!(index.entry_for("amd64"), Some(&index.manifests[0]));
+        assert_eq!(index.platforms(), "linux/arm64");
     }
-}
-
-/// The contents of `stream`, whether it is plain or compressed with gzip, zstd or bzip2.
-pub(crate) fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut head = Vec::new();
-    stream.by_ref().take(4).read_to_end(&mut head)?;
-    let compression = Compression::detect(&head);
-    let stream = io::BufReader::with_capacity(1 << 18, io::Cursor::new(head).chain(stream));
-    Ok(match compression {
-        Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
-        Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(stream)?),
-        Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
-        None => Box::new(stream),
-    })
 }

@@ -99,10 +99,10 @@ impl Pull<'_> {
             }
             Err(error) => {
                 eprintln!("{}: {error:#}", self.reference);
-                let last = self
-                    .shelf
-                    .read(&self.reference.digest.clone().or_else(|| self.shelf.last_digest(&name))?);
-                last.filter(|_| !self.fallbacks.iter().any(|other| self.connect(other).is_up()))
+                let digest = self.reference.digest.clone().or_else(|| self.shelf.last_digest(&name))?;
+                // A later host that is up has a fresher answer, which containerd then fetches itself.
+                let is_last_resort = || !self.fallbacks.iter().any(|other| self.connect(other).is_up());
+                self.shelf.read(&digest).filter(|_| is_last_resort())
             }
         }
     }
@@ -119,6 +119,7 @@ impl Pull<'_> {
         Ok(manifest)
     }
 
+    /// From the shelf, else from the registry. While another node downloads the blob, this waits for it.
     fn answer_blob(&self, digest: &Digest, to: &mut dyn Write) -> Result<bool> {
         let started = Instant::now();
         let mut claim = None;
@@ -188,6 +189,7 @@ fn log<T>(reference: &Reference, outcome: Result<T>) -> Option<T> {
     outcome.inspect_err(|error| eprintln!("{reference}: {error:#}")).ok()
 }
 
+/// Writes to the shelf and to containerd at once.
 struct Tee<'a> {
     claim: &'a mut Claim,
     to: &'a mut dyn Write,

@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::http::Trust;
 use crate::remote::Endpoint;
@@ -29,18 +30,20 @@ const FILE: &str = "hosts.toml";
 struct Routes {
     server: Option<String>,
     #[serde(default)]
-    host: BTreeMap<String, Route>,
+    host: BTreeMap<Spanned<String>, Route>,
     ca: Option<PathBuf>,
     #[serde(default)]
     skip_verify: bool,
-    #[serde(rename = "capabilities")]
-    _capabilities: Option<Vec<String>>,
+    #[serde(default)]
+    capabilities: Vec<String>,
 }
 
+/// How one host is reached.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Route {
-    capabilities: Option<Vec<String>>,
+    #[serde(default)]
+    capabilities: Vec<String>,
     ca: Option<PathBuf>,
     #[serde(default)]
     skip_verify: bool,
@@ -48,27 +51,38 @@ struct Route {
     override_path: bool,
 }
 
-/// Where `text` sends pulls from `registry`, in containerd's order; none if the cache cannot follow it.
-fn endpoints_in(text: &str, registry: &str, folder: &Path) -> Option<Vec<Endpoint>> {
-    let Routes { server, host, ca, skip_verify, .. } = toml::from_str(text).ok()?;
-    let mut mirrors: Vec<_> = host.into_iter().collect();
-    mirrors
-        .sort_by_key(|(address, _)| ['"', '\''].iter().find_map(|it| text.find(&format!("{address}{it}]"))));
-    let last = Route { capabilities: None, ca, skip_verify, override_path: false };
-    let routes = mirrors.into_iter().chain([(server.unwrap_or_else(|| Endpoint::of(registry).api), last)]);
-    let endpoint = |(address, route): (String, Route)| {
-        let can = |what: &str| route.capabilities.as_ref().is_none_or(|all| all.iter().any(|it| it == what));
+impl Route {
+    /// A host that lists no capabilities has them all.
+    fn can(&self, what: &str) -> bool {
+        self.capabilities.is_empty() || self.capabilities.iter().any(|it| it.eq_ignore_ascii_case(what))
+    }
+
+    /// The host at `address` as a source of `registry`'s images; none unless it serves a whole pull.
+    fn endpoint(&self, address: &str, registry: &str, folder: &Path) -> Option<Endpoint> {
         let scheme = if address.contains("://") { "" } else { "https://" };
         let address = address.trim_end_matches('/');
-        let version = if route.override_path || address.ends_with("/v2") { "" } else { "/v2" };
-        let authorities = route.ca.iter().map(|file| folder.join(file)).collect();
-        (can("pull") && can("resolve")).then(|| Endpoint {
+        let version = if self.override_path || address.ends_with("/v2") { "" } else { "/v2" };
+        let authorities = self.ca.iter().map(|file| folder.join(file)).collect();
+        (self.can("pull") && self.can("resolve")).then(|| Endpoint {
             api: format!("{scheme}{address}{version}"),
-            trust: Trust { authorities, anybody: route.skip_verify },
+            trust: Trust { authorities, anybody: self.skip_verify },
             mirror_of: Some(registry.to_owned()),
         })
-    };
-    routes.map(endpoint).collect()
+    }
+}
+
+/// Where `text` sends pulls from `registry`; none if the cache cannot follow it.
+///
+/// containerd tries the hosts in the order of the file, and then the server.
+fn endpoints_in(text: &str, registry: &str, folder: &Path) -> Option<Vec<Endpoint>> {
+    let Routes { server, host, ca, skip_verify, capabilities } = toml::from_str(text).ok()?;
+    let mut mirrors: Vec<_> = host.into_iter().collect();
+    mirrors.sort_by_key(|(address, _)| address.span().start);
+    let server = server.unwrap_or_else(|| Endpoint::of(registry).api);
+    let to_server = Route { capabilities, ca, skip_verify, override_path: false };
+    let routes =
+        mirrors.iter().map(|(address, route)| (address.get_ref(), route)).chain([(&server, &to_server)]);
+    routes.map(|(address, route)| route.endpoint(address, registry, folder)).collect()
 }
 
 /// `text` with the cache at `address` as its first host.
@@ -93,6 +107,7 @@ impl Hosts {
 
     /// Where containerd would pull from `registry`; nowhere if the cache cannot go there.
     pub fn endpoints(&self, registry: &str) -> Vec<Endpoint> {
+        // containerd looks for `host_port_` before `host:port`.
         let escaped = registry.rsplit_once(':').map(|(host, port)| format!("{host}_{port}_"));
         let mut folders =
             escaped.iter().map(String::as_str).chain([registry]).map(|name| self.user.join(name));
@@ -180,6 +195,21 @@ mod tests {
         assert_eq!(apis("").unwrap(), ["https://example.com/v2"]);
         let copy = with_cache_first(TWO_MIRRORS, ([127, 0, 0, 1], 6446).into());
         assert_eq!(apis(&copy).unwrap(), [&["http://127.0.0.1:6446/v2"], &expected[..]].concat());
+    }
+
+    #[test]
+    fn comments_and_spaces_do_not_change_the_order() {
+        let text = "# [host.'a.example']\n[ host . 'z.example' ]\n[host.'a.example']";
+        assert_eq!(apis(text).unwrap()[..2], ["https://z.example/v2", "https://a.example/v2"]);
+    }
+
+    #[test]
+    fn every_host_must_both_pull_and_resolve() {
+        assert_eq!(apis("[host.'a.example']\ncapabilities = ['pull']"), None);
+        assert_eq!(apis("capabilities = ['push']\n[host.'a.example']"), None);
+        for capabilities in ["[]", "['Pull', 'RESOLVE']"] {
+            assert!(apis(&format!("[host.'a.example']\ncapabilities = {capabilities}")).is_some());
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 
 use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
 
 use crate::Reference;
 
@@ -55,7 +56,7 @@ impl Request {
 fn parse_target(target: &str) -> Option<(Kind, Reference)> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let registry = query.split('&').find_map(|pair| pair.strip_prefix("ns=")).unwrap_or("localhost");
-    let registry = registry.replace("%3A", ":").replace("%5B", "[").replace("%5D", "]");
+    let registry = percent_decode_str(registry).decode_utf8().ok()?;
     let (rest, selector) = path.strip_prefix("/v2/")?.rsplit_once('/')?;
     let by_digest = selector.contains(':');
     let (repository, kind) = match rest.rsplit_once('/')? {
@@ -124,6 +125,8 @@ mod tests {
                 .unwrap();
         assert_eq!(request.reference.to_string(), "example.com:5000/team/blobs:1.0");
         assert_eq!((request.kind, request.wants_body, request.offset), (Kind::Manifest, false, 7));
+        let by_address = read("GET /v2/app/manifests/1?ns=%5bfd00%3a%3a1%5d%3a5000 HTTP/1.1").unwrap();
+        assert_eq!(by_address.reference.registry, "[fd00::1]:5000");
         assert!(read("PUT /v2/app/manifests/1.0 HTTP/1.1").is_none());
     }
 

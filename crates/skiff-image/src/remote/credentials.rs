@@ -9,9 +9,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use skiff_spec::Reporter;
 
-use crate::http::variable;
 use crate::process::{Runner, SHORT};
 use crate::reference::DOCKER_HUB;
+use crate::variable;
 
 /// Docker files Docker Hub's credentials under this name.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -83,6 +83,7 @@ impl Credentials {
     }
 }
 
+/// Docker's and Podman's files of credentials, in the order in which they are asked.
 fn files() -> impl Iterator<Item = PathBuf> {
     let path = |name| variable(&[name]).map(PathBuf::from);
     let home = std::env::home_dir().unwrap_or_default();

@@ -3,7 +3,7 @@
 mod challenge;
 mod credentials;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use self::credentials::Credentials;
 use crate::http::{self, Client, Response, Trust};
 use crate::oci::{self, DOCUMENT_LIMIT};
 use crate::reference::DOCKER_HUB;
-use crate::{Digest, Reference};
+use crate::{Digest, Reference, tree, variable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -78,13 +78,15 @@ impl Repository {
     /// The repository of `reference`, with the credentials and authorities that Docker would use.
     pub fn as_user(reference: &Reference, reporter: &dyn Reporter) -> Self {
         let registry = &reference.registry;
-        let authorities = ["/etc/docker/certs.d", "/etc/containers/certs.d"]
-            .map(|folder| PathBuf::from(folder).join(registry).join("ca.crt"));
         let mut endpoint = Endpoint::of(registry);
-        endpoint.trust.authorities.extend(authorities);
+        let own = std::env::home_dir().map(|home| home.join(".config/containers/certs.d"));
+        let folders =
+            ["/etc/docker/certs.d", "/etc/containers/certs.d"].map(PathBuf::from).into_iter().chain(own);
+        endpoint.trust.authorities =
+            folders.flat_map(|folder| authorities_in(&folder.join(registry))).collect();
         let mut repository = Self::anonymous(&endpoint, &reference.repository);
         repository.credentials = Credentials::find(registry, reporter);
-        let listed = http::variable(&["SKIFF_INSECURE_REGISTRIES"]).unwrap_or_default();
+        let listed = variable(&["SKIFF_INSECURE_REGISTRIES"]).unwrap_or_default();
         let may_be_plain =
             http::is_on_loopback(&endpoint.api) || listed.split(',').any(|host| host.trim() == registry);
         if may_be_plain && !repository.is_up() {
@@ -102,7 +104,7 @@ impl Repository {
     /// The digest that a tag stands for now, if the registry tells without a download.
     pub fn digest_of(&self, selector: &str) -> Result<Option<Digest>> {
         let response = self.request(&Method::HEAD, &format!("manifests/{selector}"))?;
-        Ok(header(&response, "docker-content-digest").and_then(|digest| digest.parse().ok()))
+        Ok(header(&response, "docker-content-digest", |digest| digest.parse().ok()))
     }
 
     /// A manifest or an index, by tag or by digest.
@@ -126,6 +128,7 @@ impl Repository {
         Ok(bytes)
     }
 
+    /// A request that is refused is sent once more, with the answer to the registry's challenge.
     fn request(&self, method: &Method, path: &str) -> Result<Response> {
         let Endpoint { api, mirror_of, .. } = &self.endpoint;
         let query = mirror_of.as_ref().map(|registry| format!("?ns={registry}")).unwrap_or_default();
@@ -134,13 +137,13 @@ impl Repository {
         let authorization = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
         let send = || {
             let known = authorization().clone();
-            let headers = [("Accept", accept.as_str())].into_iter();
-            let headers: Vec<_> = headers.chain(known.as_deref().map(|it| ("Authorization", it))).collect();
+            let mut headers = vec![("Accept", accept.as_str())];
+            headers.extend(known.as_deref().map(|it| ("Authorization", it)));
             self.client.send(method.clone(), &url, &headers).with_context(|| format!("cannot reach {api}"))
         };
         let mut response = send()?;
         if response.status() == StatusCode::UNAUTHORIZED
-            && let Some(challenge) = header(&response, "www-authenticate").and_then(Challenge::parse)
+            && let Some(challenge) = header(&response, "www-authenticate", Challenge::parse)
             && let Some(answer) = self.answer(challenge)?
         {
             *authorization() = Some(answer);
@@ -172,13 +175,23 @@ impl Repository {
         };
         let response = response.with_context(|| format!("cannot reach {realm}"))?;
         let grant: Value = serde_json::from_slice(&body_of(successful(response)?)?)?;
-        let token = grant["token"].as_str().or(grant["access_token"].as_str());
+        let token = ["token", "access_token"]
+            .iter()
+            .find_map(|name| grant[name].as_str().filter(|it| !it.is_empty()));
         Ok(Some(format!("Bearer {}", token.with_context(|| format!("{realm} granted no token"))?)))
     }
 }
 
-fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
+/// Docker and Podman take every `*.crt` in a registry's folder for an authority.
+fn authorities_in(folder: &Path) -> Vec<PathBuf> {
+    let mut files = tree::children(folder).unwrap_or_default();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "crt"));
+    files
+}
+
+/// The first header called `name` that `parse` understands.
+fn header<T>(response: &Response, name: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    response.headers().get_all(name).iter().find_map(|value| parse(value.to_str().ok()?))
 }
 
 fn body_of(response: Response) -> Result<Vec<u8>> {
@@ -192,5 +205,20 @@ fn successful(response: Response) -> Result<Response> {
             bail!(Refused(status))
         }
         status => bail!("the registry answered {status}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_authority_may_have_any_name_that_ends_in_crt() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["company.crt", "client.cert", "client.key"] {
+            fs_err::write(folder.path().join(name), "").unwrap();
+        }
+        assert_eq!(authorities_in(folder.path()), [folder.path().join("company.crt")]);
+        assert!(authorities_in(&folder.path().join("absent")).is_empty());
     }
 }

@@ -7,7 +7,7 @@ use skiff_spec::{Reporter, step};
 
 use crate::download::download;
 use crate::failure::{explained, wrong_architecture};
-use crate::oci::{self, Config, Index, Manifest, Platform, apply_layer};
+use crate::oci::{self, Config, Index, Manifest, apply_layer};
 use crate::remote::Repository;
 use crate::store::{Record, Work, key};
 use crate::{Digest, Engine, EngineImage, Image, Reference, Store, tree};
@@ -64,6 +64,7 @@ impl<'a> Import<'a> {
 }
 
 impl Store {
+    /// Fetches `reference` from its registry, unless another skiff has done so meanwhile.
     pub(super) fn pull(
         &self,
         reference: &Reference,
@@ -91,6 +92,7 @@ impl Store {
         pulled.map_err(|error| explained(&format!("cannot pull {reference}"), error))
     }
 
+    /// Copies `image` out of `engine`, and names it `reference`.
     pub(super) fn import_from(
         &self,
         engine: &Engine,
@@ -117,16 +119,8 @@ impl Store {
 fn manifest_for(repository: &Repository, reference: &Reference, architecture: &str) -> Result<Manifest> {
     let mut document = repository.manifest(reference.selector())?;
     let wrong = |found: &str| wrong_architecture(&reference.to_string(), found, architecture);
-    if let Ok(Index { manifests }) = serde_json::from_slice(&document) {
-        let suits = |platform: &Platform| platform.is_linux_on(architecture);
-        let chosen =
-            manifests.iter().find(|entry| entry.platform.as_ref().is_none_or(suits)).ok_or_else(|| {
-                let offered = manifests
-                    .iter()
-                    .filter_map(|entry| entry.platform.as_ref())
-                    .filter(|it| it.is_runnable());
-                wrong(&offered.map(Platform::to_string).collect::<Vec<_>>().join(" and "))
-            })?;
+    if let Ok(index) = serde_json::from_slice::<Index>(&document) {
+        let chosen = index.entry_for(architecture).ok_or_else(|| wrong(&index.platforms()))?;
         document = repository.manifest(chosen.digest.as_str())?;
     }
     let manifest: Manifest = serde_json::from_slice(&document).context("cannot understand its manifest")?;

@@ -73,6 +73,7 @@ impl Store {
         )
     }
 
+    /// A named image: the engine's own copy, else the cache's, else one that the engine pulls.
     fn obtain_in(
         &self,
         engine: &Engine,
@@ -97,6 +98,7 @@ impl Store {
     }
 }
 
+/// Engines differ in whether a pull for a missing platform fails, so the image is looked at afterwards.
 fn pull(
     engine: &Engine,
     reference: &Reference,

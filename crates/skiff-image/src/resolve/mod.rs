@@ -24,6 +24,16 @@ pub struct Wanted<'a> {
     pub architecture: &'a str,
 }
 
+impl Wanted<'_> {
+    /// Refuses a malformed name, or a version that skiff has no packages for, without fetching anything.
+    pub fn check(&self) -> Result<()> {
+        match self.reference {
+            Some(name) => name.parse::<Reference>().map(drop),
+            None => Release::named(self.kubernetes_version).map(drop),
+        }
+    }
+}
+
 /// What a request comes down to.
 enum Choice {
     Own(&'static Release),
@@ -45,6 +55,7 @@ impl Store {
         self.node_image_for(Some(release.version), architecture, reporter)
     }
 
+    /// skiff's own image wherever it is cached or can be built, else the published one of that version.
     fn choose(&self, wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Choice> {
         if let Some(name) = wanted.reference {
             let own = name.strip_prefix(&node_image_name("")).and_then(|tag| Release::named(Some(tag)).ok());
@@ -61,6 +72,7 @@ impl Store {
         }
     }
 
+    /// A named image: from a local engine, else the cache, else its registry.
     fn obtain(
         &self,
         name: &str,
@@ -120,4 +132,18 @@ fn substitute(
         node_image_name(release.version)
     ));
     Ok(release)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_needs_packages_only_where_no_image_is_named() {
+        let passes = |reference, version| {
+            Wanted { reference, kubernetes_version: Some(version), architecture: "amd64" }.check().is_ok()
+        };
+        assert!(passes(None, "1.33") && passes(Some("kindest/node:v1.99.0"), "1.99"));
+        assert!(!passes(None, "1.99") && !passes(Some("Node:1"), "1.33"));
+    }
 }

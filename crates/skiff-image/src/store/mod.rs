@@ -5,6 +5,7 @@
 //! | `images/<id>/` | `image.json` and `rootfs/`; never changed once it is there |
 //! | `names/` | For each name and architecture, a link to the image's folder |
 //! | `tools/`, `addons/` | Programs for the host; archives of add-on images |
+//! | `kits/` | Copies of skiff for nodes, which the providers make |
 //! | `downloads/` | Checked packages, until the build that needs them succeeds |
 //! | `registry/` | The pull-through cache of all nodes |
 //! | `loaded/` | For an image of an engine, the manifest that nodes know it by |
@@ -70,7 +71,7 @@ impl Store {
     }
 
     /// The image that is cached under the complete name `name`.
-    pub fn by_name(&self, name: &str, architecture: &str) -> Result<Option<Image>> {
+    pub(crate) fn by_name(&self, name: &str, architecture: &str) -> Result<Option<Image>> {
         let link = std::fs::read_link(self.root.join("names").join(key(name, architecture))).ok();
         let Some(id) = link.as_deref().and_then(Path::file_name) else { return Ok(None) };
         Ok(self.by_id(&id.to_string_lossy())?.map(|image| Image { name: name.to_owned(), ..image }))
@@ -79,8 +80,8 @@ impl Store {
     /// Every cached image, named or not.
     pub fn images(&self) -> Result<Vec<Image>> {
         let mut images = Vec::new();
-        for entry in fs_err::read_dir(self.folder("images")?)? {
-            images.extend(Image::open(&entry?.path())?);
+        for dir in tree::children(&self.folder("images")?)? {
+            images.extend(Image::open(&dir)?);
         }
         Ok(images)
     }

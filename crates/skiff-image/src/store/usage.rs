@@ -9,7 +9,9 @@ use skiff_spec::Reporter;
 use walkdir::WalkDir;
 
 use super::{Image, Store, Work};
-use crate::{Engine, tree};
+use crate::Engine;
+use crate::engine::Stored;
+use crate::tree::{self, children, name_of};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
@@ -45,6 +47,7 @@ impl ItemKind {
     }
 }
 
+/// Something that `cache list` shows and `prune` may remove.
 #[derive(Debug, Clone)]
 pub struct Item {
     pub kind: ItemKind,
@@ -57,7 +60,7 @@ pub struct Item {
 #[derive(Debug, Clone)]
 enum Place {
     Path(PathBuf),
-    ImageIn { engine: Engine, id: String, bytes: u64, is_used: bool },
+    ImageIn { engine: Engine, image: Stored },
     CacheIn { engine: Engine, bytes: u64 },
 }
 
@@ -130,14 +133,8 @@ impl Store {
 fn items_in(engine: &Engine, reporter: &dyn Reporter) -> Result<Vec<Item>> {
     let item =
         |kind, name: &str, place| Item { kind, name: format!("{name} in {engine}"), image_id: None, place };
-    let images = engine.node_images(reporter)?.into_iter().map(|image| {
-        let place = Place::ImageIn {
-            engine: engine.clone(),
-            id: image.id,
-            bytes: image.bytes,
-            is_used: image.is_used,
-        };
-        item(ItemKind::NodeImage, &image.name, place)
+    let images = (engine.node_images(reporter)?.into_iter()).map(|image| {
+        item(ItemKind::NodeImage, &image.name.clone(), Place::ImageIn { engine: engine.clone(), image })
     });
     let cache = engine.cache_size(reporter)?.map(|bytes| Place::CacheIn { engine: engine.clone(), bytes });
     Ok(images.chain(cache.map(|place| item(ItemKind::PulledImages, "registry", place))).collect())
@@ -147,14 +144,15 @@ impl Item {
     pub fn size(&self, disk: &mut DiskUse) -> u64 {
         match &self.place {
             Place::Path(path) => disk.of(path),
-            Place::ImageIn { bytes, .. } | Place::CacheIn { bytes, .. } => *bytes,
+            Place::ImageIn { image, .. } => image.bytes,
+            Place::CacheIn { bytes, .. } => *bytes,
         }
     }
 
     /// The engine that has a container of this image, if any.
     pub fn engine_using(&self) -> Option<&Engine> {
         match &self.place {
-            Place::ImageIn { engine, is_used: true, .. } => Some(engine),
+            Place::ImageIn { engine, image } if image.is_used => Some(engine),
             _ => None,
         }
     }
@@ -162,7 +160,7 @@ impl Item {
     /// Removes it. The caller knows that no cluster uses it.
     pub fn remove(&self, reporter: &dyn Reporter) -> Result<()> {
         match (&self.place, self.kind) {
-            (Place::ImageIn { engine, id, .. }, _) => engine.remove_node_image(id, reporter),
+            (Place::ImageIn { engine, image }, _) => engine.remove_node_image(&image.id, reporter),
             (Place::CacheIn { engine, .. }, _) => engine.clear_cache(reporter),
             // Running nodes have the folder itself mounted.
             (Place::Path(path), ItemKind::PulledImages) => {
@@ -189,12 +187,4 @@ impl DiskUse {
         let files = found.filter_map(|found| found.metadata().ok());
         files.filter(|file| self.seen.insert((file.dev(), file.ino()))).map(|file| file.blocks() * 512).sum()
     }
-}
-
-pub(super) fn children(folder: &Path) -> Result<Vec<PathBuf>> {
-    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
-}
-
-pub(super) fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

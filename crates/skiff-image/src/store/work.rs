@@ -9,8 +9,7 @@ use skiff_spec::{Reporter, step};
 use tempfile::TempDir;
 
 use super::Store;
-use super::usage::{children, name_of};
-use crate::tree;
+use crate::tree::{self, children, name_of};
 
 const PATIENCE: Duration = Duration::from_secs(3600);
 const POLL: Duration = Duration::from_millis(100);

@@ -1,19 +1,23 @@
 //! HTTP that trusts the system's roots and honours the proxy variables.
 
-use std::net::IpAddr;
+mod proxy;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use ipnet::IpNet;
+use anyhow::{Result, ensure};
+use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
-use ureq::http::{Method, Request, Uri};
+use ureq::http::{Method, Request};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Proxy};
+
+pub use self::proxy::is_on_loopback;
+use self::proxy::proxy_for;
 
 pub type Response = ureq::http::Response<ureq::Body>;
 
+/// How long a server may send nothing in the middle of an answer.
 const SILENCE: Duration = Duration::from_secs(60);
 
 /// Whom to believe besides the system's authorities.
@@ -77,6 +81,7 @@ impl Client {
         Ok(response)
     }
 
+    /// Sends `fields` as the query.
     pub fn get_form(
         &self,
         url: &str,
@@ -97,49 +102,6 @@ impl Client {
     }
 }
 
-/// The first of the variables `names` that is set and not empty.
-pub fn variable(names: &[&str]) -> Option<String> {
-    names.iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
-}
-
-fn proxy_for(url: &str) -> Result<Option<Proxy>> {
-    let uri: Uri = url.parse().context("the address is not a valid URL")?;
-    let (names, default_port) = match uri.scheme_str() {
-        Some("https") => (["HTTPS_PROXY", "https_proxy"], 443),
-        _ => (["HTTP_PROXY", "http_proxy"], 80),
-    };
-    let (host, port) = (uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(default_port));
-    let exceptions = variable(&["NO_PROXY", "no_proxy"]).unwrap_or_default();
-    if is_loopback(host) || exceptions.split(',').any(|rule| exempts(rule.trim(), host, port)) {
-        return Ok(None);
-    }
-    let proxy = variable(&names).map(|address| Proxy::new(&address)).transpose();
-    proxy.with_context(|| format!("{} is not a proxy address like http://proxy.example:3128", names[0]))
-}
-
-fn address_of(host: &str) -> Option<IpAddr> {
-    host.trim_matches(['[', ']']).parse().ok()
-}
-
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || address_of(host).is_some_and(|address| address.is_loopback())
-}
-
-pub fn is_on_loopback(url: &str) -> bool {
-    url.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(is_loopback))
-}
-
-/// Whether one entry of `NO_PROXY` covers `host`.
-fn exempts(rule: &str, host: &str, port: u16) -> bool {
-    if let Ok(range) = rule.parse::<IpNet>() {
-        return address_of(host).is_some_and(|address| range.contains(&address));
-    }
-    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-    let domain = rule.strip_suffix(&format!(":{port}")).unwrap_or(rule);
-    let domain = domain.trim_start_matches(['*', '.']).to_ascii_lowercase();
-    rule == "*" || (!domain.is_empty() && (host == domain || host.ends_with(&format!(".{domain}"))))
-}
-
 /// `url` without its user and password, for messages.
 pub fn redacted(url: &str) -> String {
     match (url.split_once("://"), url.rsplit_once('@')) {
@@ -151,18 +113,6 @@ pub fn redacted(url: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn no_proxy_covers_domains_ranges_and_ports() {
-        for rule in ["*", "example.com", ".example.com", "*.example.com", "Hub.Example.com:443"] {
-            assert!(exempts(rule, "hub.example.com", 443), "{rule}");
-        }
-        for rule in ["", "ample.com", "hub.example.com:5000", "10.0.0.0/8"] {
-            assert!(!exempts(rule, "hub.example.com", 443), "{rule}");
-        }
-        assert!(exempts("10.0.0.0/8", "10.1.2.3", 80));
-        assert!(exempts("fd00::/8", "[fd00::1]", 80));
-    }
 
     #[test]
     fn messages_carry_no_password() {
