@@ -7,6 +7,8 @@ use skiff_spec::Fault;
 pub const NONE: &str = "none";
 /// The id for a failure whose cause the log does not show.
 pub const UNKNOWN: &str = "unknown";
+pub(crate) const NONE_SUMMARY: &str = "The log shows no failure.";
+pub(crate) const UNKNOWN_SUMMARY: &str = "The log shows that something failed, but not why.";
 /// Tells the rules that the logs beside it are those of a failure.
 pub const FAILURE_HEADING: &str = "skiff could not start the cluster";
 

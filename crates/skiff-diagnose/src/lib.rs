@@ -13,7 +13,7 @@ mod verdict;
 pub use catalogue::{Catalogue, Cause, catalogue};
 pub use diagnosis::{Confidence, Diagnosis, FAILURE_HEADING, Finding, NONE, Noise, Quote, UNKNOWN};
 pub use read::{DOCTOR_FILE, MISSING_FILE, Reader};
-pub use render::{render_catalogue, render_cause, render_fault, render_list};
+pub use render::{render_catalogue, render_explanation, render_fault, render_list};
 pub use text::{mask_secrets, printable};
 
 /// Diagnoses texts that are already in memory, each with the name that evidence will cite.

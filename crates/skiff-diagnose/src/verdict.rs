@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::slice;
 
 use crate::catalogue::{Cause, Severity, Sign, Symptom, Tool, Weight, catalogue};
-use crate::diagnosis::{Confidence, Diagnosis, Finding, NONE, Noise, Quote, UNKNOWN};
+use crate::diagnosis::{
+    Confidence, Diagnosis, Finding, NONE, NONE_SUMMARY, Noise, Quote, UNKNOWN, UNKNOWN_SUMMARY,
+};
 use crate::read::{Sighting, Sightings};
 
 /// Holds when a tool gave up.
@@ -72,13 +74,14 @@ impl<'a> Seen<'a> {
             all.filter_map(|symptom| Some((symptom, self.first(&symptom.signs)?))).collect();
         seen.sort_by_key(|(symptom, _)| symptom.severity);
         let gravest = seen.first().map(|(symptom, _)| symptom.severity);
-        let least = match gravest {
+        // Mild symptoms count only where nothing speaks against them; see `Severity`.
+        let mildest = match gravest {
             Some(Severity::Fatal | Severity::Stuck) => Severity::Passing,
             _ if self.facts.contains(SUCCESS) => Severity::Stuck,
             Some(Severity::Vague) if self.harmless().is_empty() => Severity::Vague,
             _ => Severity::Passing,
         };
-        seen.retain(|(symptom, _)| symptom.severity <= least);
+        seen.retain(|(symptom, _)| symptom.severity <= mildest);
         seen
     }
 
@@ -119,6 +122,7 @@ impl Suspect<'_> {
     }
 }
 
+/// Names the best supported cause; failing that, `unknown` if there are symptoms, else `none`.
 pub fn weigh(sightings: &Sightings) -> Diagnosis {
     let mut seen = Seen::new(sightings);
     let symptoms = seen.symptoms();
@@ -164,6 +168,7 @@ fn take_root<'a>(suspects: &mut Vec<Suspect<'a>>) -> Option<Suspect<'a>> {
     root.or_else(|| suspects.iter().position(named)).map(|index| suspects.remove(index))
 }
 
+/// The `rest` are either effects of `root`, and so noise, or rivals that lower the confidence.
 fn name_cause(diagnosis: &mut Diagnosis, root: &Suspect<'_>, rest: &[Suspect<'_>]) {
     let (effects, rivals): (Vec<_>, Vec<_>) = rest.iter().partition(|other| root.explains(other));
     let contested = rivals.iter().any(|rival| rival.weight == root.weight);
@@ -182,7 +187,7 @@ fn name_cause(diagnosis: &mut Diagnosis, root: &Suspect<'_>, rest: &[Suspect<'_>
 
 fn admit_ignorance(diagnosis: &mut Diagnosis, symptom: Option<&Symptom>, tool: Option<&Tool>) {
     let summary = match symptom {
-        Some(_) => "The log shows that something failed, but not why.",
+        Some(_) => UNKNOWN_SUMMARY,
         None => "The input holds no text.",
     };
     let collect = symptom.and_then(|symptom| symptom.collect.as_deref());
@@ -192,7 +197,7 @@ fn admit_ignorance(diagnosis: &mut Diagnosis, symptom: Option<&Symptom>, tool: O
 }
 
 fn healthy(succeeded: bool) -> Finding {
-    finding(NONE, if succeeded { Confidence::High } else { Confidence::Medium }, "The log shows no failure.")
+    finding(NONE, if succeeded { Confidence::High } else { Confidence::Medium }, NONE_SUMMARY)
 }
 
 fn finding(id: &str, confidence: Confidence, summary: &str) -> Finding {

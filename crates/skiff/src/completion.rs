@@ -41,7 +41,11 @@ fn offer_names(arg: Arg) -> Arg {
     let placeholder = arg.get_value_names().and_then(<[_]>::first).map_or("", |name| name.as_str());
     let names: fn() -> Vec<String> = match placeholder {
         "CLUSTER" => || plans().into_iter().map(|plan| plan.name).collect(),
-        "NODE" => || plans().into_iter().flat_map(|plan| plan.nodes).map(|node| node.name).collect(),
+        "NODE" | "NODE,..." => {
+            || plans().into_iter().flat_map(|plan| plan.nodes).map(|node| node.name).collect()
+        }
+        "CAUSE" => || skiff_diagnose::catalogue().causes.iter().map(|cause| cause.id.clone()).collect(),
+        "REPOSITORY" => addons::repository_names,
         _ if placeholder.starts_with("ADDON") => addons::names,
         _ => return arg,
     };

@@ -34,6 +34,10 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }
 
+pub fn yaml(value: &serde_json::Value) -> Result<()> {
+    bytes(skiff_spec::yaml::to_string(value)?)
+}
+
 /// Aligned columns under a header.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();

@@ -81,13 +81,16 @@ impl Meter {
     }
 }
 
-/// Tells `count` the size of each read.
-struct Counted<R, F>(R, F);
+/// Tells `count` the size of each read from `input`, and fails when that does.
+struct Counted<R, F> {
+    input: R,
+    count: F,
+}
 
 impl<R: Read, F: FnMut(u64) -> Result<(), PastLimit>> Read for Counted<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
-        self.1(read as u64).map_err(io::Error::other)?;
+        let read = self.input.read(buffer)?;
+        (self.count)(read as u64).map_err(io::Error::other)?;
         Ok(read)
     }
 }
@@ -126,6 +129,7 @@ pub struct Unpacker<'a> {
     reader: &'a mut Reader,
     meter: Rc<Meter>,
     entries: u64,
+    /// Bytes of the zips that are in memory now.
     held: u64,
 }
 
@@ -150,9 +154,10 @@ impl<'a> Unpacker<'a> {
             meter.packed.update(|packed| packed + bytes);
             Ok(())
         };
-        self.layer(name, &mut Counted(input, count), 0)
+        self.layer(name, &mut Counted { input, count }, 0)
     }
 
+    /// Scans `input` if it is text, and else opens it. `depth` layers have been opened on the way to it.
     fn layer(&mut self, name: &str, input: &mut dyn Read, depth: usize) -> Result<()> {
         let (format, head) = sniff(input)?;
         let mut input = head.chain(input);
@@ -178,23 +183,25 @@ impl<'a> Unpacker<'a> {
         }
     }
 
+    /// Like [`Self::layer`], for the output of a decompressor, which counts towards the limits.
     fn expanding(&mut self, name: &str, input: impl Read, depth: usize) -> Result<()> {
         let meter = Rc::clone(&self.meter);
         let count = |bytes| {
             meter.expanded.update(|expanded| expanded + bytes);
             meter.check(meter.expanded.get())
         };
-        self.layer(name, &mut Counted(input, count), depth)
+        self.layer(name, &mut Counted { input, count }, depth)
     }
 
     fn tar(&mut self, name: &str, input: &mut dyn Read, depth: usize) -> Result<()> {
+        // The tar reader may take this much before it has to come up with the next entry.
         let allowance = Cell::new(MOST_HEADER);
         let count = |bytes| {
             allowance.set(allowance.get().checked_sub(bytes).ok_or(PastLimit::Header)?);
             Ok(())
         };
         let mut declared: u64 = 0;
-        for entry in tar::Archive::new(Counted(input, count)).entries()? {
+        for entry in tar::Archive::new(Counted { input, count }).entries()? {
             let mut entry = entry?;
             declared = declared.saturating_add(entry.size());
             anyhow::ensure!(declared <= MOST_EXPANDED, PastLimit::Size);

@@ -51,7 +51,7 @@ impl Reader {
     /// Reads a log, an archive, or every file under a folder. Links inside a folder are not followed.
     pub fn path(&mut self, path: &Path) -> Result<()> {
         self.input(&path.to_string_lossy(), |reader| {
-            if fs_err::metadata(path)?.is_dir() { reader.folder(path) } else { reader.file(path) }
+            if path.metadata()?.is_dir() { reader.folder(path) } else { reader.file(path) }
         })
     }
 
@@ -61,13 +61,14 @@ impl Reader {
 
     /// An input is an error only if it is past a limit or none of it can be read.
     fn input(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (files, skipped) = (self.files, self.skipped.len());
-        let outcome = read(self);
-        let outcome = match self.skipped.get(skipped) {
-            _ if self.files > files => self.tolerate(name, outcome),
-            Some(reason) => outcome.and(Err(anyhow::anyhow!("{reason}"))),
-            None => outcome,
-        };
+        let (files_before, skipped_before) = (self.files, self.skipped.len());
+        let mut outcome = read(self);
+        if self.files > files_before {
+            outcome = self.tolerate(name, outcome);
+        } else if let (Ok(()), Some(reason)) = (&outcome, self.skipped.get(skipped_before)) {
+            // It opened, but every part of it was skipped.
+            outcome = Err(anyhow::anyhow!("{reason}"));
+        }
         outcome
             .with_context(|| format!("cannot read {} as a log, a folder, a zip or a tar.gz", printable(name)))
     }

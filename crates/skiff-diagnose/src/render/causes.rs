@@ -2,6 +2,7 @@
 
 use super::{code_span, page};
 use crate::catalogue::{Cause, Weight, catalogue};
+use crate::diagnosis::{NONE, NONE_SUMMARY, UNKNOWN, UNKNOWN_SUMMARY};
 
 const MOST_PHRASES: usize = 6;
 
@@ -12,7 +13,16 @@ pub fn render_list() -> String {
     page(causes.iter().map(|cause| format!("{:width$}  {}", cause.id, cause.summary)).collect())
 }
 
-pub fn render_cause(cause: &Cause) -> String {
+/// What the answer `id` means, if a diagnosis can give it.
+pub fn render_explanation(id: &str) -> Option<String> {
+    match id {
+        NONE => Some(format!("{NONE}: {NONE_SUMMARY}\n")),
+        UNKNOWN => Some(format!("{UNKNOWN}: {UNKNOWN_SUMMARY}\n")),
+        _ => catalogue().cause(id).map(render_cause),
+    }
+}
+
+fn render_cause(cause: &Cause) -> String {
     let mut lines = vec![format!("{}: {}\n\n{}\n", cause.id, cause.summary, cause.explanation)];
     lines.push("Seen in logs as:".to_owned());
     lines.extend(phrases(cause).map(|phrase| format!("  {phrase}")));
@@ -26,7 +36,7 @@ pub fn render_catalogue() -> String {
     let mut lines = vec![
         "# Causes\n".to_owned(),
         "The causes that `skiff diagnose`, `skiff doctor` and a failing `skiff create` can name. \
-         `skiff explain ID` prints one."
+         `skiff explain CAUSE` prints one."
             .to_owned(),
         "This page is generated from the catalogue; [diagnose.md](diagnose.md#adding-a-cause) says how."
             .to_owned(),

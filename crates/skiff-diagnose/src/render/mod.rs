@@ -4,7 +4,7 @@ mod causes;
 mod diagnosis;
 mod fault;
 
-pub use causes::{render_catalogue, render_cause, render_list};
+pub use causes::{render_catalogue, render_explanation, render_list};
 pub use fault::render_fault;
 
 /// Joins `lines`, and ends the last one too.

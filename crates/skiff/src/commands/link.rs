@@ -30,6 +30,7 @@ impl Link {
         let link = dir.join(&self.tool);
         let is_skiff = |path: &Path| path.canonicalize().is_ok_and(|real| real == skiff);
         if !is_skiff(&link) {
+            ensure!(!link.is_dir(), "{} is a directory; name another place for the link", link.display());
             ensure!(
                 self.force || !link.exists(),
                 "{} is another program; name another directory, or pass --force to replace it",
@@ -38,7 +39,7 @@ impl Link {
             replace(&link, &skiff).context("cannot make the link; name a directory that you may write to")?;
         }
         context.reporter().note(&format!("{} is a link to {}", link.display(), skiff.display()));
-        match super::tool::on_path(&self.tool) {
+        match skiff_image::process::find(&self.tool) {
             Some(first) if is_skiff(&first) => {}
             Some(first) => context.reporter().warn(&format!(
                 "{} comes first on PATH; put {} before it",

@@ -68,13 +68,9 @@ impl<'a> Clusters<'a> {
     /// Sorted.
     pub fn names(&self) -> Result<Vec<String>> {
         let recorded = self.home.records()?.into_iter().filter(|record| self.stands(record));
-        let labelled = self.labelled.iter().flat_map(|(_, names)| names.clone());
-        Ok(recorded
-            .map(|record| record.plan.name)
-            .chain(labelled)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        let mut names: BTreeSet<_> = recorded.map(|record| record.plan.name).collect();
+        names.extend(self.labelled.iter().flat_map(|(_, names)| names.clone()));
+        Ok(names.into_iter().collect())
     }
 
     pub fn find(&self, name: &str) -> Result<Option<Found>> {
@@ -90,7 +86,7 @@ impl<'a> Clusters<'a> {
         Ok(Some(Found::Labelled(kind, Box::new(Engine::open(kind, site)?))))
     }
 
-    /// None for a cluster that does not exist.
+    /// The names of its nodes; empty for a cluster that does not exist.
     pub fn nodes(&self, name: &str) -> Result<Vec<String>> {
         let nodes = self.find(name)?.map(|found| found.provider().list()).transpose()?;
         Ok(nodes.into_iter().flatten().map(|node| node.name).collect())
@@ -126,6 +122,7 @@ impl<'a> Clusters<'a> {
             && !self.was_removed(record)
     }
 
+    /// Whether its engine answers, and has no container of it.
     fn was_removed(&self, record: &Record) -> bool {
         self.labelled
             .iter()

@@ -16,7 +16,7 @@ pub fn run(clusters: &Clusters<'_>, command: Delete) -> Result<()> {
             delete(clusters, &name, kubeconfig.path.as_deref())
         }
         Delete::Clusters { names, all, kubeconfig } => {
-            ensure!(all || !names.is_empty(), "no cluster names provided");
+            ensure!(all || !names.is_empty(), "no cluster names provided; name some, or pass --all");
             let mut names = if all { clusters.names()? } else { names };
             // As in kind, a failure here is reported and does not change the exit code.
             names.retain(|name| {

@@ -36,7 +36,9 @@ fn with_nodes(
     load: impl FnOnce(&dyn Provider, &[&str]) -> Result<()>,
 ) -> Result<()> {
     let name = target.name.resolve(clusters.context);
-    let found = clusters.find(&name)?.with_context(|| format!("no nodes found for cluster {name:?}"))?;
+    let found = clusters
+        .find(&name)?
+        .with_context(|| format!("no nodes found for cluster {name:?}; see `kind get clusters`"))?;
     let listed = found.provider().list()?;
     let mut nodes: Vec<_> =
         listed.iter().filter(|node| node.role != Role::LoadBalancer).map(|node| node.name.as_str()).collect();

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Stdio;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde_json::Value;
+use skiff_image::process::{Runner, SHORT};
 use skiff_kube::Credentials;
 use skiff_provider::{Exec, NodeInfo, Provider, Terminal};
+use skiff_spec::Reporter;
 use skiff_spec::layout::{ADMIN_KUBECONFIG, API_PORT};
 use skiff_spec::plan::{Flavor, Role};
 
@@ -18,7 +19,9 @@ pub fn of(clusters: &Clusters<'_>, access: &Access) -> Result<Value> {
     let name = access.name.resolve(clusters.context);
     match clusters.find(&name)?.with_context(|| no_control_plane(&name))? {
         Found::Recorded(cluster) => cluster.kubeconfig(access.internal),
-        Found::Labelled(_, provider) => from_nodes(provider.as_ref(), &name, access.internal),
+        Found::Labelled(_, provider) => {
+            from_nodes(provider.as_ref(), &name, access.internal, clusters.context.reporter())
+        }
     }
 }
 
@@ -27,24 +30,21 @@ fn no_control_plane(name: &str) -> String {
 }
 
 /// Without a record, the credentials are those in a control plane.
-fn from_nodes(provider: &dyn Provider, name: &str, internal: bool) -> Result<Value> {
+fn from_nodes(provider: &dyn Provider, name: &str, internal: bool, reporter: &dyn Reporter) -> Result<Value> {
     let nodes = provider.list()?;
     let first = |role| nodes.iter().filter(|node| node.role == role).min_by_key(|node| &node.name);
     let control_plane = first(Role::ControlPlane).with_context(|| no_control_plane(name))?;
 
     let exec = Exec { argv: &["cat", ADMIN_KUBECONFIG], terminal: Terminal::None };
-    let read = provider.command(&control_plane.name, &exec)?.stdin(Stdio::null()).output()?;
-    let complaint = String::from_utf8_lossy(&read.stderr);
-    ensure!(
-        read.status.success(),
-        "cannot read {ADMIN_KUBECONFIG} in {}: {}",
-        control_plane.name,
-        complaint.trim()
-    );
+    let admin = Runner::new(reporter, SHORT)
+        .output(&mut provider.command(&control_plane.name, &exec)?)
+        .with_context(|| {
+            format!("cannot read {ADMIN_KUBECONFIG} in {}; check that it runs", control_plane.name)
+        })?;
 
     let credentials = Credentials {
         server: server(first(Role::LoadBalancer).unwrap_or(control_plane), internal)?,
-        ..Credentials::parse(&String::from_utf8_lossy(&read.stdout), Path::new("/"))?
+        ..Credentials::parse(&admin, Path::new("/"))?
     };
     let context = Flavor::Kind.context_name(name);
     Ok(credentials.to_kubeconfig(&context, &context, &context))

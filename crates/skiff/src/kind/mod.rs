@@ -9,7 +9,7 @@ mod kubeconfig;
 mod query;
 mod usage;
 
-use std::env::consts::{ARCH, OS};
+use std::env::consts::OS;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -56,12 +56,7 @@ pub fn version_line() -> String {
 /// The host's system and architecture, under Go's names.
 pub fn platform() -> String {
     let system = if OS == "macos" { "darwin" } else { OS };
-    let architecture = match ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    };
-    format!("{system}/{architecture}")
+    format!("{system}/{}", skiff_image::host_architecture())
 }
 
 fn run(context: &Context, group: Group) -> Result<()> {

@@ -37,7 +37,9 @@ pub fn export(clusters: &Clusters<'_>, command: Export) -> Result<()> {
         }
         Export::Logs { dir, name } => {
             let name = name.resolve(context);
-            let cluster = clusters.find(&name)?.with_context(|| format!("unknown cluster {name:?}"))?;
+            let cluster = clusters
+                .find(&name)?
+                .with_context(|| format!("unknown cluster {name:?}; see `kind get clusters`"))?;
             diagnosis::export_logs(context, &name, cluster.provider_kind(), cluster.provider(), dir)
         }
     }

@@ -47,9 +47,7 @@ fn every_help_has_examples_that_parse() {
         for command in commands::descendants(&root).into_iter().chain([&root]) {
             let name = command.get_bin_name().unwrap_or(root.get_name());
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            // A command that several faces share shows its example under the name `skiff`.
-            let words = name.trim_start_matches(root.get_name());
-            assert!(help.contains("Example") && help.contains(words), "`{name} --help` has no example");
+            assert!(help.contains("Example") && help.contains(name), "`{name} --help` has no example");
             assert!(command.get_about().is_some(), "`{name}` has no description");
             for line in help.lines().filter(|line| line.starts_with(&format!("  {} ", root.get_name()))) {
                 let words = shlex::split(line).unwrap().into_iter();

@@ -17,6 +17,7 @@ const CHECKED: [(&str, &str); 3] =
 #[command(after_help = "Examples:
   microk8s refresh-certs --check
   microk8s refresh-certs --cert server.crt")]
+#[command(override_usage = "microk8s refresh-certs <--check|--cert <CERT>>", arg_required_else_help = true)]
 #[group(required = true, multiple = false)]
 pub struct RefreshCerts {
     /// Print how long each certificate lasts

@@ -41,9 +41,14 @@ pub fn stop(context: &Context) -> Result<()> {
     output::line("Stopped.")
 }
 
+/// Like MicroK8s, it answers without a cluster too: with the version that `start` would make.
 pub fn version(context: &Context) -> Result<()> {
-    let running =
-        || Some(open(context).ok()?.client().ok()?.get("/version").ok()?["gitVersion"].as_str()?.to_owned());
-    let kubernetes = running().unwrap_or_else(|| format!("v{}", skiff_image::DEFAULT_KUBERNETES_VERSION));
+    let kubernetes =
+        served_version(context).unwrap_or_else(|| skiff_image::DEFAULT_KUBERNETES_VERSION.to_owned());
     output::line(format!("MicroK8s {kubernetes} revision skiff-{}", env!("CARGO_PKG_VERSION")))
+}
+
+fn served_version(context: &Context) -> Option<String> {
+    let answer = open(context).and_then(|cluster| cluster.client()?.get("/version")).ok()?;
+    answer["gitVersion"].as_str().map(str::to_owned)
 }

@@ -1,15 +1,15 @@
 //! skiff under the name `microk8s`: MicroK8s's commands and output, on the cluster called `microk8s`.
 
 mod certificates;
+mod images;
 mod lifecycle;
 mod unsupported;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use skiff_spec::plan::Flavor;
 
 use crate::commands::{addons, tool};
@@ -62,7 +62,7 @@ enum Command {
     )]
     Helm(Arguments),
     #[command(subcommand)]
-    Images(Images),
+    Images(images::Images),
     RefreshCerts(certificates::RefreshCerts),
     /// Print the version of Kubernetes and of skiff
     #[command(after_help = "Examples:\n  microk8s version")]
@@ -78,39 +78,31 @@ struct Arguments {
     args: Vec<OsString>,
 }
 
-/// Move images into and out of the cluster
-#[derive(Subcommand)]
-#[command(after_help = "Examples:\n  microk8s images import app.tar")]
-enum Images {
-    /// Load an image archive into every node
-    #[command(after_help = "Examples:\n  microk8s images import app.tar\n  microk8s images import < app.tar")]
-    Import {
-        /// The archive; - is standard input
-        #[arg(default_value = "-")]
-        file: PathBuf,
-    },
-    /// Write images of the first control plane to an archive
-    #[command(after_help = "Examples:\n  microk8s images export-local app.tar docker.io/library/app:1")]
-    ExportLocal {
-        /// The archive; - is standard output
-        #[arg(default_value = "-")]
-        file: String,
-        /// Full names [default: every image]
-        images: Vec<String>,
-    },
+pub fn command() -> clap::Command {
+    as_microk8s(Cli::command())
 }
 
-pub fn command() -> clap::Command {
-    Cli::command()
+/// Rewords the help of the commands that are shared with `skiff`.
+fn as_microk8s(command: clap::Command) -> clap::Command {
+    let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let reword = |arg: Arg| match arg.get_short() {
+        Some('n') => arg.help("The cluster [default: $SKIFF_CLUSTER_NAME, else microk8s]"),
+        _ => arg,
+    };
+    command
+        .after_help(examples.replace("  skiff ", "  microk8s "))
+        .mut_args(reword)
+        .mut_subcommands(as_microk8s)
 }
 
 pub fn main(mut args: Vec<OsString>) -> ExitCode {
     crate::completion::answer(command);
     // Every argument of a tool is the tool's, also `--help` and `--name`.
-    if args.first().is_some_and(|word| ["kubectl", "helm", "helm3", "ctr"].iter().any(|tool| word == tool)) {
+    if args.first().and_then(|word| word.to_str()).is_some_and(tool::is_tool) {
         args.insert(1, "--".into());
     }
-    let cli = Cli::parse_from(std::iter::once("microk8s".into()).chain(tool::shield(args)));
+    let matches = command().get_matches_from(std::iter::once("microk8s".into()).chain(tool::shield(args)));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     Context::new(Flavor::Microk8s, cli.volume, ClusterName::default()).run(|context| cli.command.run(context))
 }
 
@@ -129,21 +121,6 @@ impl Command {
             Self::Images(command) => return command.run(context),
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl Images {
-    fn run(self, context: &Context) -> Result<ExitCode> {
-        let cluster = open(context)?;
-        match self {
-            Self::Import { file } => {
-                let words = ["load", "image-archive", "--name", &cluster.record.plan.name, "--"];
-                Ok(crate::commands::main(
-                    words.into_iter().map(OsString::from).chain([file.into()]).collect(),
-                ))
-            }
-            Self::ExportLocal { file, images } => addons::ctr::export(&cluster, &file, images),
-        }
     }
 }
 

@@ -57,6 +57,7 @@ impl Containers {
         std::fs::read_dir(LOGS).ok()?.flatten().find_map(|entry| self.judge(&entry.path()))
     }
 
+    /// The fault that the container with this `log` shows, if it is essential. An exit is judged only once.
     fn judge(&mut self, log: &Path) -> Option<Fault> {
         let (owner, id) = log.file_stem()?.to_str()?.rsplit_once('-')?;
         let name = owner.split_once("_kube-system_")?.1;
@@ -88,6 +89,7 @@ impl Containers {
         let lifetime = Duration::from_nanos(state.finished_at.saturating_sub(state.started_at));
         let crashes = self.crashes.entry(owner.to_owned()).or_default();
         *crashes += u32::from(lifetime < AT_ONCE && !was_waiting);
+        // A known cause is believed at once; an unknown one has to repeat itself.
         (fault.cause != UNKNOWN || *crashes >= 2).then_some(fault)
     }
 }

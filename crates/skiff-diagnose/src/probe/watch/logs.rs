@@ -11,6 +11,8 @@ use crate::diagnose_start;
 
 /// Enough for an error and the usage text that follows it.
 const TAIL: u64 = 256 << 10;
+/// Complaints that are read again with the next ones, since some signs count only when they repeat.
+const KEPT_COMPLAINTS: usize = 8;
 /// Errors that mean the same for every pod on the node. Looking for them first keeps a healthy start cheap.
 const EXHAUSTION: [&str; 5] = [
     "too many open files",
@@ -63,19 +65,19 @@ impl Follower {
     /// The service prints `greeting` at each start. Without `booted`, only new lines are read.
     pub fn new(service: &'static str, greeting: &str, booted: Option<SystemTime>) -> Self {
         let path = service_log(service);
-        let is_current = path
-            .metadata()
-            .and_then(|stat| stat.modified())
-            .is_ok_and(|written| booted.is_some_and(|booted| written > booted));
-        let started =
-            is_current.then(|| memchr::memmem::rfind(&read_from(&path, 0).ok()?, greeting.as_bytes()));
-        let offset = started.flatten().map_or_else(|| length(&path), |at| at as u64);
+        let written = path.metadata().and_then(|stat| stat.modified()).ok();
+        let is_current = written.zip(booted).is_some_and(|(written, booted)| written > booted);
+        let last_greeting = || memchr::memmem::rfind(&read_from(&path, 0).ok()?, greeting.as_bytes());
+        let start = if is_current { last_greeting() } else { None };
+        let offset = start.map_or_else(|| length(&path), |at| at as u64);
         Self { service, offset, complaints: Vec::new() }
     }
 
+    /// Reads the new lines, and returns the cause that their complaints show.
     pub fn check(&mut self) -> Option<Fault> {
         let path = service_log(self.service);
         if length(&path) < self.offset {
+            // The log was rotated.
             self.offset = 0;
         }
         let new = read_from(&path, self.offset).ok()?;
@@ -91,7 +93,7 @@ impl Follower {
             &format!("{} cannot work", self.service),
             [(self.service, self.complaints.join("\n"))],
         );
-        self.complaints.drain(..self.complaints.len().saturating_sub(8));
+        self.complaints.drain(..self.complaints.len().saturating_sub(KEPT_COMPLAINTS));
         fault
     }
 }

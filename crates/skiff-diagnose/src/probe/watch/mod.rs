@@ -56,6 +56,7 @@ fn input_closes_within_a_second() -> bool {
 fn boot_time() -> SystemTime {
     let age = || {
         let stat = read("/proc/1/stat");
+        // The start time is the 20th field after the name, which is in brackets and may hold spaces.
         let ticks: f64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
         let uptime: f64 = read("/proc/uptime").split(' ').next()?.parse().ok()?;
         Duration::try_from_secs_f64(uptime - ticks / TICKS_PER_SECOND).ok()

@@ -64,8 +64,8 @@ impl Addons {
                     .note(&format!("Change the files there, then run `{program} enable {addon}`."));
                 Ok(())
             }
-            Self::Diff { addon: Some(addon) } => output::bytes(catalog.find(&addon)?.diff()?),
-            Self::Diff { addon: None } => catalog.addons().try_for_each(|addon| output::bytes(addon.diff()?)),
+            Self::Diff { addon: Some(addon) } => diff(context, [&catalog.find(&addon)?]),
+            Self::Diff { addon: None } => diff(context, catalog.addons()),
             Self::Reset { addon } => {
                 context.reporter().note(&if catalog.reset(&catalog.find(&addon)?)? {
                     format!("Deleted the edited copy. `{program} enable {addon}` brings a cluster back to the original.")
@@ -77,6 +77,17 @@ impl Addons {
             Self::Repo(command) => command.run(context, &catalog),
         }
     }
+}
+
+fn diff<'a>(context: &Context, addons: impl IntoIterator<Item = &'a Addon>) -> Result<()> {
+    let changes = addons.into_iter().map(Addon::diff).collect::<Result<String>>()?;
+    if changes.is_empty() {
+        let program = context.flavor.name();
+        context
+            .reporter()
+            .note(&format!("There are no changes. `{program} addons edit ADDON` makes a copy to change."));
+    }
+    output::bytes(changes)
 }
 
 fn list(catalog: &Catalog, format: Format) -> Result<()> {

@@ -3,44 +3,50 @@
 use std::ffi::OsStr;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use skiff_cluster::Cluster;
+use skiff_image::process::{Runner, SHORT};
 use skiff_provider::{Exec, Terminal};
 
 use crate::commands::exec::{hand_over, run_in_node};
+use crate::context::Context;
 
 const CTR: [&str; 3] = ["env", "CONTAINERD_NAMESPACE=k8s.io", "ctr"];
+const LOCAL: &str = "--local";
 
 /// The archive of `images import` and `images export` is a file on the host, as it is with MicroK8s.
-pub fn run(cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> Result<ExitCode> {
+pub fn run(context: &Context, cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> Result<ExitCode> {
     let args: Vec<_> = args.iter().map(|arg| arg.as_ref().to_string_lossy()).collect();
     let mut argv: Vec<&str> = CTR.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
     let Some((verb, at)) = find_archive(&argv) else { return run_in_node(cluster, node(cluster)?, &argv) };
     let archive = std::mem::replace(&mut argv[at], "-");
+    // Without this flag, which 1.6 lacks, containerd 2 prints its progress into the archive.
+    if verb == "export" && ask(context, cluster, &["images", "export", "--help"])?.contains(LOCAL) {
+        argv.insert(at, LOCAL);
+    }
     let mut command = command(cluster, &argv)?;
-    match verb {
-        "import" => command.stdin(fs_err::File::open(archive)?.into_parts().0),
+    match (verb, archive) {
+        (_, "-") => &mut command,
+        ("import", _) => command.stdin(fs_err::File::open(archive)?.into_parts().0),
         _ => command.stdout(fs_err::File::create(archive)?.into_parts().0),
     };
     hand_over(command)
 }
 
 /// Writes `images`, or with none every image that has a name, to the archive `file`.
-pub fn export(cluster: &Cluster, file: &str, mut images: Vec<String>) -> Result<ExitCode> {
+pub fn export(context: &Context, cluster: &Cluster, file: &str, mut images: Vec<String>) -> Result<ExitCode> {
     if images.is_empty() {
-        let listed = command(cluster, &[&CTR[..], &["images", "list", "--quiet"]].concat())?.output()?;
-        ensure!(
-            listed.status.success(),
-            "cannot list images: {}",
-            String::from_utf8_lossy(&listed.stderr).trim()
-        );
-        images = String::from_utf8(listed.stdout)?
-            .lines()
-            .filter(|name| !name.contains("sha256:"))
-            .map(str::to_owned)
-            .collect();
+        let listed = ask(context, cluster, &["images", "list", "--quiet"])?;
+        images = listed.lines().filter(|name| !name.contains("sha256:")).map(str::to_owned).collect();
     }
-    run(cluster, &[["images", "export", file].map(str::to_owned).into(), images].concat())
+    run(context, cluster, &[["images", "export", file].map(str::to_owned).into(), images].concat())
+}
+
+/// What ctr prints.
+fn ask(context: &Context, cluster: &Cluster, args: &[&str]) -> Result<String> {
+    let mut command = command(cluster, &[&CTR, args].concat())?;
+    (Runner::new(context.reporter(), SHORT).output(&mut command))
+        .context("cannot run ctr in the control plane (is the cluster running? see `skiff status`)")
 }
 
 fn node(cluster: &Cluster) -> Result<&str> {
@@ -51,7 +57,7 @@ fn command(cluster: &Cluster, argv: &[&str]) -> Result<Command> {
     cluster.provider().command(node(cluster)?, &Exec { argv, terminal: Terminal::None })
 }
 
-/// `import` or `export`, and where its archive is in `argv`.
+/// `import` or `export`, and where its archive, or `-`, is in `argv`.
 fn find_archive<'a>(argv: &[&'a str]) -> Option<(&'a str, usize)> {
     let noun = argv.iter().position(|word| ["images", "image", "i"].contains(word))?;
     let verb = *argv.get(noun + 1)?;
@@ -62,7 +68,7 @@ fn find_archive<'a>(argv: &[&'a str]) -> Option<(&'a str, usize)> {
         }
         _ => return None,
     };
-    (at > noun + 1 && !argv[at].starts_with('-')).then_some((verb, at))
+    (at > noun + 1 && (argv[at] == "-" || !argv[at].starts_with('-'))).then_some((verb, at))
 }
 
 #[cfg(test)]
@@ -70,12 +76,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_archive_is_taken_for_a_file_on_the_host() {
+    fn only_import_and_export_have_an_archive() {
         for (line, expected) in [
             ("ctr images import --base-name x a.tar", Some(("import", 5))),
             ("ctr -n k8s.io i export --platform linux/arm64 a.tar app", Some(("export", 7))),
-            ("ctr image import -", None),
-            ("ctr image export - app", None),
+            ("ctr image import -", Some(("import", 3))),
+            ("ctr image export - app", Some(("export", 3))),
+            ("ctr images import --help", None),
             ("ctr images import", None),
             ("ctr images list", None),
         ] {

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
-use skiff_addons::{Engine, name_in};
+use anyhow::{Result, bail};
+use skiff_addons::Engine;
 
 use super::{Patience, announce, open_catalog, open_running};
 use crate::context::{ClusterName, Context};
@@ -31,19 +31,7 @@ pub struct Disable {
 
 impl Disable {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
-        let (mut names, mut purged) = (Vec::new(), Vec::new());
-        for word in self.words.iter().flat_map(|word| word.split(':')) {
-            match names.last() {
-                Some(&name) if word == DESTROY => purged.push(name),
-                _ => names.push(word),
-            }
-        }
-        let is_plain = |word: &String| word == name_in(word) || word.ends_with(DESTROY);
-        ensure!(
-            self.words.iter().all(is_plain),
-            "disable takes the names of add-ons, without their arguments"
-        );
-
+        let Chosen { names, purged } = Chosen::parse(&self.words)?;
         let (catalog, cluster) = (open_catalog()?, open_running(context, &self.cluster)?);
         let engine =
             Engine::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;
@@ -56,5 +44,50 @@ impl Disable {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The add-ons to disable.
+#[derive(Debug, Default, PartialEq)]
+struct Chosen<'a> {
+    names: Vec<&'a str>,
+    /// Those that [`DESTROY`] follows, after a colon or as a word of its own.
+    purged: Vec<&'a str>,
+}
+
+impl<'a> Chosen<'a> {
+    fn parse(words: &'a [String]) -> Result<Self> {
+        let mut chosen = Self::default();
+        for word in words {
+            match (word.split_once(':'), chosen.names.last()) {
+                (None, Some(&previous)) if word == DESTROY => chosen.purged.push(previous),
+                (None, _) => chosen.names.push(word),
+                (Some((name, DESTROY)), _) => {
+                    chosen.names.push(name);
+                    chosen.purged.push(name);
+                }
+                (Some((name, _)), _) => {
+                    bail!("disable takes the names of add-ons, without their arguments; write just {name:?}")
+                }
+            }
+        }
+        Ok(chosen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_add_on_before_destroy_storage_is_purged() {
+        let words = ["a:destroy-storage", "b", "c", "destroy-storage"].map(str::to_owned);
+        assert_eq!(
+            Chosen::parse(&words).unwrap(),
+            Chosen { names: vec!["a", "b", "c"], purged: vec!["a", "c"] }
+        );
+        for word in ["dns:1.1.1.1", "dns:registry:destroy-storage"] {
+            assert!(Chosen::parse(&[word.to_owned()]).is_err(), "{word}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Commands that manage add-ons, and the others that skiff shares with MicroK8s.
 
+mod access;
 mod catalog;
 pub mod ctr;
 mod disable;
@@ -13,15 +14,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use skiff_addons::{Catalog, Engine, Outcome, Request};
-use skiff_cluster::{Cluster, Home, State};
+use skiff_cluster::{Cluster, Home};
 use skiff_spec::plan::Flavor;
 
+pub use self::access::open_cluster;
+use self::access::{NOT_RUNNING, awaits_first_start, ensure_running, open_running};
 pub use self::enable::own_flags_first;
 use super::tool::ToolArgs;
 use crate::context::{ClusterName, Context};
 use crate::output;
-
-const NOT_RUNNING: &str = "microk8s is not running, try microk8s start";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -55,12 +56,12 @@ impl Command {
             Self::Disable(command) => return command.run(context),
             Self::Status(command) => return command.run(context),
             Self::Inspect(command) => return command.run(context),
-            Self::Ctr(given) => return ctr::run(&given.open(context)?, &given.args),
+            Self::Ctr(given) => {
+                return ctr::run(context, &open_cluster(context, &given.cluster())?, &given.args);
+            }
             Self::Addons(command) => command.run(context)?,
             Self::Config { cluster, use_loopback: _ } => {
-                output::bytes(skiff_spec::yaml::to_string(
-                    &open_cluster(context, &cluster)?.kubeconfig(false)?,
-                )?)?;
+                output::yaml(&open_cluster(context, &cluster)?.kubeconfig(false)?)?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -81,33 +82,6 @@ fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
     text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
-/// Whether this is `microk8s` before its first `start`.
-fn awaits_first_start(context: &Context, flag: &ClusterName) -> Result<bool> {
-    Ok(context.flavor == Flavor::Microk8s
-        && !context.home()?.names().contains(&context.name_or_default(flag)))
-}
-
-pub fn open_cluster(context: &Context, flag: &ClusterName) -> Result<Cluster> {
-    anyhow::ensure!(!awaits_first_start(context, flag)?, NOT_RUNNING);
-    context.open(flag)
-}
-
-/// Opens a cluster whose API is needed.
-fn open_running(context: &Context, flag: &ClusterName) -> Result<Cluster> {
-    let cluster = open_cluster(context, flag)?;
-    ensure_running(context, &cluster)?;
-    Ok(cluster)
-}
-
-fn ensure_running(context: &Context, cluster: &Cluster) -> Result<()> {
-    let (name, state) = (cluster.name(), cluster.state()?);
-    match (state, context.flavor) {
-        (State::Running | State::Broken, _) => Ok(()),
-        (_, Flavor::Microk8s) => anyhow::bail!(NOT_RUNNING),
-        _ => anyhow::bail!("{name} is {}; `skiff start -n {name}` brings it back", state.name()),
-    }
-}
-
 fn open_catalog() -> Result<Catalog> {
     Catalog::open(Home::from_env()?.data_dir())
 }
@@ -125,7 +99,10 @@ pub fn enable(context: &Context, cluster: &Cluster, list: &[String]) -> Result<(
     let catalog = open_catalog()?;
     let engine = Engine::new(cluster, &catalog, context.reporter())?;
     let code = enable::enable_all(context, &engine, &Request::parse_list(&catalog, list)?)?;
-    anyhow::ensure!(code == ExitCode::SUCCESS, "a hook failed");
+    anyhow::ensure!(
+        code == ExitCode::SUCCESS,
+        "its hook failed; correct it, then run `skiff enable` on this cluster"
+    );
     Ok(())
 }
 
@@ -143,6 +120,12 @@ pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {
 pub fn names() -> Vec<String> {
     let names =
         |catalog: Catalog| catalog.addons().flat_map(|addon| addon.names()).map(str::to_owned).collect();
+    open_catalog().map(names).unwrap_or_default()
+}
+
+/// The name of every repository, for completion.
+pub fn repository_names() -> Vec<String> {
+    let names = |catalog: Catalog| catalog.repositories().iter().map(|it| it.name.clone()).collect();
     open_catalog().map(names).unwrap_or_default()
 }
 

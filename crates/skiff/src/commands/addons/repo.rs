@@ -42,6 +42,7 @@ pub enum Repo {
   skiff addons repo update team")]
     Update {
         /// The repository [default: all]
+        #[arg(value_name = "REPOSITORY")]
         name: Option<String>,
     },
     /// Forget a repository; its add-ons that are enabled can still be disabled
@@ -49,12 +50,14 @@ pub enum Repo {
   skiff addons repo remove team")]
     Remove {
         /// The repository
+        #[arg(value_name = "REPOSITORY")]
         name: String,
     },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Listing {
+    #[value(alias = "text")]
     Table,
     Json,
     Yaml,
@@ -107,7 +110,7 @@ fn list(context: &Context, repositories: &[Repository], format: Listing) -> Resu
     let described: Value = repositories.iter().map(describe).collect();
     match format {
         Listing::Json => output::json(&described),
-        Listing::Yaml => output::bytes(skiff_spec::yaml::to_string(&described)?),
+        Listing::Yaml => output::yaml(&described),
         Listing::Table => {
             let row = |found: &Repository| {
                 [found.name.clone(), found.addons.len().to_string(), found.source.clone()]

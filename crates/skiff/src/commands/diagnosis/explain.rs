@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
-use skiff_diagnose::{NONE, UNKNOWN, catalogue, printable, render_cause, render_list};
+use anyhow::{Context, Result};
+use skiff_diagnose::{catalogue, printable, render_explanation, render_list};
 
 use crate::output;
 
@@ -12,20 +12,18 @@ use crate::output;
 #[command(after_help = "Examples:\n  skiff explain\n  skiff explain inotify-limit")]
 pub struct Explain {
     /// A cause's id, as diagnose, doctor and create print it
+    #[arg(value_name = "CAUSE")]
     id: Option<String>,
 }
 
 impl Explain {
     pub fn run(self) -> Result<ExitCode> {
-        output::bytes(match self.id.as_deref() {
+        let page = match self.id {
             None => render_list(),
-            Some(NONE) => "none: The log shows no failure.\n".to_owned(),
-            Some(UNKNOWN) => "unknown: The log shows that something failed, but not why.\n".to_owned(),
-            Some(id) => match catalogue().cause(id) {
-                Some(cause) => render_cause(cause),
-                None => bail!("there is no cause \"{}\"; {}", printable(id), suggestion(id)),
-            },
-        })?;
+            Some(id) => render_explanation(&id)
+                .with_context(|| format!("there is no cause \"{}\"; {}", printable(&id), suggestion(&id)))?,
+        };
+        output::bytes(page)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -98,6 +98,14 @@ fn link_replaces_another_program_only_when_forced() {
     assert!(host.command(&theirs).arg("version").ok().starts_with("kind v"));
 }
 
+#[test]
+fn microk8s_answers_before_its_first_start() {
+    let host = host();
+    let version = host.microk8s(&["version"]).ok();
+    assert!(version.starts_with("MicroK8s v1."), "{version}");
+    host.microk8s(&["ctr", "images", "list"]).fails().says("try microk8s start");
+}
+
 /// What bash offers for the last of `words`.
 pub fn completions(host: &Host, words: &[&str]) -> Vec<String> {
     let script = r#"
@@ -114,5 +122,7 @@ fn bash_completes_commands_and_addons() {
     let host = host();
     assert_eq!(completions(&host, &["skiff", "create", "cl"]), ["cluster"]);
     assert_eq!(completions(&host, &["skiff", "enable", "mult"]), ["multus"]);
+    assert_eq!(completions(&host, &["skiff", "explain", "inot"]), ["inotify-limit"]);
+    assert_eq!(completions(&host, &["skiff", "addons", "repo", "update", "comm"]), ["community"]);
     assert_eq!(completions(&host, &["kind", "load", "d"]), ["docker-image"]);
 }
