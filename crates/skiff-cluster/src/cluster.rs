@@ -2,17 +2,17 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use skiff_image::process::{Runner, SHORT};
 use skiff_kube::{Client, Credentials};
 use skiff_provider::stored::Stored;
 use skiff_provider::{Exec, NodeState, Provider, Terminal};
 use skiff_spec::node::Status;
 use skiff_spec::plan::{Flavor, NodePlan};
-use skiff_spec::{Reporter, layout};
+use skiff_spec::{Reporter, Silent, layout};
 
 use crate::home::Lock;
 use crate::pki::Pki;
@@ -154,20 +154,11 @@ impl Cluster {
         })
     }
 
-    /// Runs a command in a node and returns its output. The command must end by itself.
+    /// Runs a command in a node, for a few minutes at most, and returns its output.
     pub fn run(&self, node: &str, argv: &[&str]) -> Result<String> {
         let mut command = self.provider.command(node, &Exec { argv, terminal: Terminal::None })?;
-        let output = command
-            .stdin(Stdio::null())
-            .output()
-            .with_context(|| format!("cannot run a command in {node}"))?;
-        ensure!(
-            output.status.success(),
-            "{} failed in {node}: {}",
-            argv.join(" "),
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        let output = Runner::new(&Silent, SHORT).output(&mut command);
+        output.with_context(|| format!("cannot run `{}` in {node}", argv.join(" ")))
     }
 
     /// What a running node's init reports.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use skiff_image::{Wanted, host_architecture};
 use skiff_provider::stored::Stored;
 use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider, in_parallel};
 use skiff_spec::plan::{Plan, ProviderKind};
@@ -51,6 +52,10 @@ impl std::error::Error for NameTaken {}
 pub fn preflight(options: &CreateOptions, reporter: &dyn Reporter) -> Result<()> {
     let plan = &options.plan;
     wait::limit(options.wait)?;
+    for node in plan.kubernetes_nodes() {
+        let (reference, kubernetes_version) = (node.image.as_deref(), options.kubernetes_version.as_deref());
+        Wanted { reference, kubernetes_version, architecture: host_architecture() }.check()?;
+    }
     let version = options.kubernetes_version.as_deref().unwrap_or(skiff_image::DEFAULT_KUBERNETES_VERSION);
     let warnings = [
         skiff_spec::kubeadm::check(plan, version)?,

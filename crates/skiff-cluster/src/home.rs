@@ -67,7 +67,7 @@ impl Home {
             && name != "."
             && name != ".."
             && !name.contains(['/', '\0']);
-        ensure!(plain, "{name:?} is not a cluster's name");
+        ensure!(plain, "{name:?} is not a cluster's name; `skiff get clusters` lists them");
         Ok(self.clusters_dir().join(name))
     }
 

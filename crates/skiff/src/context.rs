@@ -23,6 +23,14 @@ pub struct ClusterName {
     pub name: Option<String>,
 }
 
+/// Catches a cluster's name that was given without `-n`, to say so.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct BareName {
+    #[arg(hide = true, value_name = "NAME", value_parser = |name: &str| Err::<String, _>(format!("write -n {name}")))]
+    bare_name: Option<String>,
+}
+
 pub struct Context {
     /// The tool that skiff was invoked as.
     pub flavor: Flavor,

@@ -64,7 +64,10 @@ impl<'a> Node<'a> {
     }
 
     pub fn export(&self, name: &str, to: &File) -> Result<()> {
+        // Without this flag, which 1.6 lacks, containerd 2 prints its progress into the archive.
+        let help = Runner::new(self.reporter, SHORT).output(&mut self.images(&[&["export", "--help"]])?)?;
+        let local: &[&str] = if help.contains("--local") { &["--local"] } else { &[] };
         Runner::new(self.reporter, LONG)
-            .fill(&mut self.images(&[&["export", "--all-platforms", "-", name]])?, to)
+            .fill(&mut self.images(&[&["export", "--all-platforms"], local, &["-", name]])?, to)
     }
 }

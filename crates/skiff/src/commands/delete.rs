@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::context::{ClusterName, Context, find_node};
+use crate::context::{BareName, ClusterName, Context, find_node};
 use crate::failure;
 
 /// Delete clusters, or remove nodes from one
@@ -21,6 +21,8 @@ pub enum Delete {
         /// The cluster [default: $SKIFF_CLUSTER_NAME, else skiff]
         #[arg(short, long, value_name = "CLUSTER")]
         name: Option<String>,
+        #[command(flatten)]
+        bare_name: BareName,
         #[command(flatten)]
         kubeconfig: Kubeconfig,
     },
@@ -62,7 +64,7 @@ pub struct Kubeconfig {
 impl Delete {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
-            Self::Cluster { name, kubeconfig } => {
+            Self::Cluster { name, kubeconfig, .. } => {
                 cluster(context, &context.name_or_default(&ClusterName { name }), kubeconfig.path.as_deref())
             }
             Self::Clusters { names, all, kubeconfig } => {

@@ -59,7 +59,7 @@ impl Get {
                 nodes(&all.collect::<Result<Vec<_>>>()?, format)
             }
             Self::Kubeconfig { cluster, internal } => {
-                output::bytes(skiff_spec::yaml::to_string(&context.open(&cluster)?.kubeconfig(internal)?)?)
+                output::yaml(&context.open(&cluster)?.kubeconfig(internal)?)
             }
         }
     }

@@ -26,7 +26,7 @@ impl RefreshCerts {
     }
 }
 
-pub fn print_expiry(cluster: &Cluster) -> Result<()> {
+fn print_expiry(cluster: &Cluster) -> Result<()> {
     let rows = cluster.certificates()?.into_iter().map(|it| [it.name, it.days_left.to_string()]);
     output::table(["CERTIFICATE", "DAYS LEFT"], rows)
 }

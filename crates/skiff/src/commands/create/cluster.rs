@@ -12,7 +12,7 @@ use skiff_spec::plan::{Options, Plan, ProviderKind};
 
 use super::{Size, dry_run};
 use crate::commands::addons;
-use crate::context::{ClusterName, Context, parse_provider};
+use crate::context::{BareName, ClusterName, Context, parse_provider};
 
 /// Create a cluster, and return when it is usable
 #[derive(Default, clap::Args)]
@@ -25,6 +25,8 @@ pub struct CreateCluster {
     /// The new cluster's name [default: $SKIFF_CLUSTER_NAME, else the config's, else skiff]
     #[arg(short, long)]
     pub name: Option<String>,
+    #[command(flatten)]
+    pub bare_name: BareName,
     /// A config in kind's format; - reads standard input
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

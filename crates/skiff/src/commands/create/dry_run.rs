@@ -29,7 +29,7 @@ pub fn run(context: &Context, options: &CreateOptions, addons: &[String]) -> Res
         "addons": addons,
         "nodes": plan.nodes.iter().map(node).collect::<Vec<_>>(),
     });
-    output::bytes(skiff_spec::yaml::to_string(&without_blanks(summary))?)
+    output::yaml(&without_blanks(summary))
 }
 
 fn node(node: &NodePlan) -> Value {

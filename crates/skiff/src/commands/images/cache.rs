@@ -102,7 +102,8 @@ impl Cache {
             [row.kind.to_owned(), row.name, HumanBytes(row.bytes).to_string(), row.used_by.join(",")]
         };
         output::table(["KIND", "NAME", "SIZE", "USED BY"], rows.into_iter().map(cells))?;
-        context.reporter().note(&format!("{total} in all; `skiff prune` frees some of it"));
+        let hint = if total.0 == 0 { "" } else { "; `skiff prune` frees some of it" };
+        context.reporter().note(&format!("{total} in all{hint}"));
         Ok(())
     }
 }

@@ -130,7 +130,7 @@ impl Status {
         match shape {
             Shape::Pretty => output::bytes(survey.pretty()),
             Shape::Short => output::bytes(survey.short()),
-            Shape::Yaml => output::bytes(skiff_spec::yaml::to_string(&survey.data())?),
+            Shape::Yaml => output::yaml(&survey.data()),
             Shape::Json => output::json(&survey.data()),
         }
     }
