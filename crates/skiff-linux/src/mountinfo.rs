@@ -8,6 +8,9 @@ use anyhow::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
+    id: u64,
+    /// The mount that this one is attached to, which the table need not list.
+    parent: u64,
     /// `major:minor`.
     pub device: String,
     /// The directory of the file system that is mounted here.
@@ -20,7 +23,7 @@ pub struct Mount {
     pub super_options: Vec<String>,
 }
 
-/// The mounts of the calling thread, parents first.
+/// The mounts of the calling thread, those that others hide included.
 pub fn read() -> Result<Vec<Mount>> {
     Ok(parse(&fs_err::read("/proc/thread-self/mountinfo")?))
 }
@@ -31,20 +34,35 @@ pub fn parse(table: &[u8]) -> Vec<Mount> {
 }
 
 /// The mount that holds `path`, which must be canonical.
+///
+/// It goes from mount to mount as the kernel does, since a later mount on `/a` hides an earlier one on `/a/b`.
 pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    mounts
-        .iter()
-        .filter(|mount| path.starts_with(&mount.point))
-        .max_by_key(|mount| mount.point.as_os_str().len())
+    let mut on_the_way: Vec<_> = mounts.iter().filter(|mount| path.starts_with(&mount.point)).collect();
+    let depth = |mount: &&Mount| mount.point.components().count();
+    let has_parent =
+        |mount: &Mount| on_the_way.iter().any(|other| other.id == mount.parent && other.id != mount.id);
+    let mut current =
+        on_the_way.iter().copied().rev().filter(|mount| !has_parent(mount)).min_by_key(depth)?;
+    loop {
+        on_the_way.retain(|mount| mount.id != current.id);
+        let children = on_the_way.iter().copied().rev().filter(|mount| mount.parent == current.id);
+        // A mount on `/` hides no other: a process keeps the root that it had.
+        match children.min_by_key(|mount| (mount.point == Path::new("/"), depth(mount))) {
+            Some(child) => current = child,
+            None => return Some(current),
+        }
+    }
 }
 
 fn parse_line(line: &[u8]) -> Option<Mount> {
     let fields: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
-    let [_, _, device, root, point, options, rest @ ..] = fields.as_slice() else { return None };
+    let [id, parent, device, root, point, options, rest @ ..] = fields.as_slice() else { return None };
     let (tags, tail) = rest.split_at(rest.iter().position(|field| field == b"-")?);
     let [_, fs_type, source, super_options, ..] = tail else { return None };
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
     Some(Mount {
+        id: text(id).parse().ok()?,
+        parent: text(parent).parse().ok()?,
         device: text(device),
         root: unescape(root),
         point: unescape(point),
@@ -89,6 +107,20 @@ mod tests {
         assert!(mounts[1].read_only && !mounts[1].shared);
         assert_eq!(holding(&mounts, Path::new("/var/lib")).unwrap().fs_type, "overlay");
         assert_eq!(holding(&mounts, Path::new("/various")).unwrap().fs_type, "ext4");
+    }
+
+    #[test]
+    fn a_mount_under_a_later_one_holds_nothing() {
+        let mounts = parse(
+            b"61 60 0:41 / /proc/sys ro - proc hidden rw\n\
+              50 50 0:1 / / rw - rootfs root rw\n\
+              60 50 0:41 / /proc rw - proc old rw\n\
+              62 60 0:42 / /proc rw - proc new rw\n\
+              63 62 0:43 / /proc/fs rw - tmpfs inner rw\n\
+              64 50 0:44 / / rw - tmpfs cover rw\n",
+        );
+        let source = |path| holding(&mounts, Path::new(path)).unwrap().source.to_str().unwrap();
+        assert_eq!(["/proc/sys/net", "/proc/fs"].map(source), ["new", "inner"]);
     }
 
     proptest! {
