@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use skiff_kube::object::{annotation, name, resource_version};
 
 use crate::controller::{Context, Controller, NotYet};
-use crate::nodes::{self, NODES};
+use crate::nodes;
+use crate::paths::NODES;
 
 pub enum State {
     Ready,

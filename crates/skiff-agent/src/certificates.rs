@@ -11,7 +11,8 @@ use skiff_kube::object::{array, name, resource_version, text};
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest, parse_x509_pem};
 
 use crate::controller::{Context, Controller, log, try_all};
-use crate::nodes::{self, NODES};
+use crate::nodes;
+use crate::paths::NODES;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const FOR_KUBELETS: &str = "?fieldSelector=spec.signerName%3Dkubernetes.io%2Fkubelet-serving";
@@ -60,11 +61,9 @@ fn decide(context: &Context<'_>, request: &Value, verdict: &str, message: &str) 
             "message": message,
         }]},
     });
-    match context.client.merge_patch(&format!("{REQUESTS}/{}/approval", name(request)), &patch) {
-        // Another control plane was faster.
-        Err(error) if ApiError::has_code(&error, ApiError::CONFLICT) => Ok(()),
-        other => other.map(drop),
-    }
+    let decided = context.client.merge_patch(&format!("{REQUESTS}/{}/approval", name(request)), &patch);
+    // A conflict means that another control plane was faster.
+    ApiError::allow(ApiError::CONFLICT, decided).map(drop)
 }
 
 /// Passes if a node asks for a certificate that names only itself. The signer checks the usages and the signature.

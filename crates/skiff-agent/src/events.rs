@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use skiff_kube::object::{name, text};
+use skiff_kube::object::{name, uid};
 use skiff_kube::{Client, Notice};
 
 /// Says each thing once, however often the work is retried.
@@ -40,8 +40,4 @@ impl Warnings {
         let live: HashSet<_> = objects.into_iter().map(|object| uid(object)).collect();
         self.last_by_uid.retain(|uid, _| live.contains(uid.as_str()));
     }
-}
-
-fn uid(object: &Value) -> &str {
-    text(object, "/metadata/uid")
 }

@@ -1,48 +1,10 @@
 //! Tables of nftables rules, each replaced as a whole.
 
-use std::fmt::{self, Display};
-use std::net::IpAddr;
+use std::fmt::Display;
 
 use anyhow::Result;
 
 use crate::system;
-
-/// An IP version; displayed as nft's keyword for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Family {
-    V4,
-    V6,
-}
-
-impl Family {
-    pub const ALL: [Self; 2] = [Self::V4, Self::V6];
-
-    pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
-    }
-
-    /// Those of `addresses` that belong to this family.
-    pub fn among(self, addresses: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
-        addresses.iter().copied().filter(move |address| Self::of(*address) == self)
-    }
-
-    /// The value of `meta nfproto`.
-    pub fn protocol(self) -> &'static str {
-        match self {
-            Self::V4 => "ipv4",
-            Self::V6 => "ipv6",
-        }
-    }
-}
-
-impl Display for Family {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::V4 => "ip",
-            Self::V6 => "ip6",
-        })
-    }
-}
 
 /// An anonymous set or map; nft has no empty one.
 pub fn braces(elements: impl IntoIterator<Item = impl Display>) -> Option<String> {
@@ -52,6 +14,7 @@ pub fn braces(elements: impl IntoIterator<Item = impl Display>) -> Option<String
 
 /// Replaces `table` (its family and name) with `body`, or removes it, in one transaction.
 pub fn replace_table(table: &str, body: Option<&str>) -> Result<()> {
+    // Deleting a table that does not exist is an error, and adding one that does is not.
     let mut script = format!("add table {table}\ndelete table {table}\n");
     if let Some(body) = body {
         script += &format!("table {table} {{\n{body}}}\n");

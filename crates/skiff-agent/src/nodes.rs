@@ -10,8 +10,6 @@ use skiff_kube::object::{array, name, text};
 
 use crate::controller::NotYet;
 
-pub const NODES: &str = "/api/v1/nodes";
-
 /// The object with this name, in a collection without namespaces.
 pub fn named<'a>(objects: &'a [Arc<Value>], wanted: &str) -> Option<&'a Value> {
     objects.iter().map(Arc::as_ref).find(|object| name(object) == wanted)

@@ -1,10 +1,12 @@
 //! Programs and files of the node.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use skiff_image::process::{Runner, SHORT};
+use skiff_spec::Silent;
 
 /// A pod's `PATH` need not include the node's system programs.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -12,14 +14,8 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 /// Runs `program` to its end with `input`; a failure carries what it complained about.
 pub fn run(program: &str, args: &[&str], input: &str) -> Result<()> {
     let mut command = Command::new(program);
-    command.args(args).env("PATH", PATH).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
-    // A program that stops reading says why in its own error, which matters more than the broken pipe.
-    let written = child.stdin.take().map_or(Ok(()), |mut stdin| stdin.write_all(input.as_bytes()));
-    let output = child.wait_with_output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{program} {}` failed: {}", args.join(" "), complaint.trim());
-    Ok(written?)
+    command.args(args).env("PATH", PATH);
+    Runner::new(&Silent, SHORT).feed(&mut command, &|stdin| Ok(stdin.write_all(input.as_bytes())?))
 }
 
 /// Makes `contents` the file's in one step, unless it is already. Returns whether it changed.

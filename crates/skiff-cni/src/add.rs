@@ -61,7 +61,10 @@ fn wait_for_default_network(config: &Config) -> Result<()> {
     while !config.default_network_is_ready() {
         if began.elapsed() > READINESS_WAIT {
             let file = config.readiness_file.display();
-            bail!(CniError::new(TRY_AGAIN, format!("the default network is not ready: {file} is missing")));
+            bail!(CniError::new(
+                TRY_AGAIN,
+                format!("the default network is not ready: {file} is missing; check its pods or its log")
+            ));
         }
         thread::sleep(Duration::from_millis(250));
     }

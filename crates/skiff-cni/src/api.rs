@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use skiff_kube::object::{annotation, name, namespace, text};
+use skiff_kube::object::{annotation, name, namespace, uid};
 use skiff_kube::url::escape;
 use skiff_kube::{ApiError, Client, Notice};
 
@@ -17,7 +17,6 @@ use crate::error::{CniError, TRY_AGAIN};
 
 const RETRY_TIME: Duration = Duration::from_millis(2500);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-const TOO_MANY_REQUESTS: u16 = 429;
 
 /// Reads its credentials only when it is first used.
 pub struct Api<'a> {
@@ -52,7 +51,7 @@ impl<'a> Api<'a> {
             })
             .context(CniError::new(TRY_AGAIN, "cannot read the pod"))?;
         let is_static = annotation(&pod, "kubernetes.io/config.source").is_some_and(|source| source != "api");
-        let (expected, found) = (call.arg("K8S_POD_UID"), text(&pod, "/metadata/uid"));
+        let (expected, found) = (call.arg("K8S_POD_UID"), uid(&pod));
         ensure!(
             is_static || expected.is_empty() || expected == found,
             "the pod with UID {expected} was replaced by {found}"
@@ -71,11 +70,8 @@ impl<'a> Api<'a> {
     pub fn annotate(&self, pod: &Value, key: &str, value: &str) -> Result<()> {
         let path = format!("{}/status", pod_path(namespace(pod), name(pod)));
         // The UID keeps the patch off a successor with the same name.
-        let patch = json!({"metadata": {"uid": pod["metadata"]["uid"], "annotations": {key: value}}});
-        match self.retry(|client| client.merge_patch(&path, &patch)) {
-            Err(error) if !ApiError::has_code(&error, ApiError::NOT_FOUND) => Err(error),
-            _ => Ok(()),
-        }
+        let patch = json!({"metadata": {"uid": uid(pod), "annotations": {key: value}}});
+        ApiError::allow(ApiError::NOT_FOUND, self.retry(|client| client.merge_patch(&path, &patch))).map(drop)
     }
 
     /// Records an event about `pod`, if it can.
@@ -108,8 +104,9 @@ impl<'a> Api<'a> {
 }
 
 fn is_transient(error: &anyhow::Error) -> bool {
-    ApiError::find(error)
-        .is_none_or(|refusal| matches!(refusal.code, ApiError::CONFLICT | TOO_MANY_REQUESTS | 500..))
+    ApiError::find(error).is_none_or(|refusal| {
+        matches!(refusal.code, ApiError::CONFLICT | ApiError::TOO_MANY_REQUESTS | 500..)
+    })
 }
 
 fn pod_path(namespace: &str, name: &str) -> String {

@@ -49,19 +49,16 @@ impl Attachment {
         }
         from_runtime.extend(requests);
         for plugin in &mut network.plugins {
-            let declared = from_runtime.iter().filter(|(key, _)| plugin["capabilities"][key] == true);
-            merge(
-                plugin,
-                &["runtimeConfig"],
-                declared.map(|(key, value)| (key.clone(), value.clone())).collect(),
-            );
-            merge(plugin, &["args", "cni"], selection.cni_args.clone().unwrap_or_default());
+            for (key, value) in &from_runtime {
+                if plugin["capabilities"][key] == true {
+                    object_at(plugin, "runtimeConfig")[key] = value.clone();
+                }
+            }
+            for (key, value) in selection.cni_args.iter().flatten() {
+                object_at(object_at(plugin, "args"), "cni")[key] = value.clone();
+            }
         }
-        let inherited =
-            call.args.split(';').filter(|pair| !pair.is_empty() && !pair.starts_with("IgnoreUnknown="));
-        let args =
-            ["IgnoreUnknown=true"].into_iter().chain(inherited).map(String::from).chain(selection.args());
-        call.args = args.collect::<Vec<_>>().join(";");
+        call.args = delegated_args(&call.args, selection);
         Ok(Self { name, call, network, default_route: selection.default_route.clone(), result: None })
     }
 
@@ -81,6 +78,7 @@ impl Attachment {
     /// Runs all plugins backwards, whichever fail. `netns` is empty if the sandbox's namespace is gone.
     pub fn delete(&self, path: &[PathBuf], netns: &str) -> Result<()> {
         let call = Call { netns: netns.to_owned(), ..self.call.clone() };
+        // DEL gets the result of ADD only since 0.4.0.
         let result = self.result.as_ref().filter(|_| self.network.speaks(0, 4));
         let plugins = self.network.plugins.iter().rev();
         error::gather(
@@ -109,17 +107,22 @@ fn with_previous(config: &Value, result: Option<&Value>) -> Value {
     config
 }
 
-/// Puts `entries` into the object that `keys` lead to, making it if need be.
-fn merge(config: &mut Value, keys: &[&str], entries: Map<String, Value>) {
-    for (key, value) in entries {
-        let slot = keys.iter().copied().chain([key.as_str()]).fold(&mut *config, |parent, key| {
-            if !parent.is_object() {
-                *parent = Map::new().into();
-            }
-            &mut parent[key]
-        });
-        *slot = value;
+/// The object under `key` in the object `parent`. It takes the place of anything else that is there.
+fn object_at<'a>(parent: &'a mut Value, key: &str) -> &'a mut Value {
+    let child = &mut parent[key];
+    if !child.is_object() {
+        *child = Map::new().into();
     }
+    child
+}
+
+/// `CNI_ARGS` for the plugins, which would refuse the keys that they do not know without `IgnoreUnknown`.
+fn delegated_args(from_runtime: &str, selection: &Selection) -> String {
+    let inherited =
+        from_runtime.split(';').filter(|pair| !pair.is_empty() && !pair.starts_with("IgnoreUnknown="));
+    let mut pairs = vec!["IgnoreUnknown=true".to_owned()];
+    pairs.extend(inherited.map(String::from).chain(selection.args()));
+    pairs.join(";")
 }
 
 #[cfg(test)]

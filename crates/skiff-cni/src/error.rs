@@ -5,6 +5,8 @@ use std::fmt;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
+use crate::NEWEST_VERSION;
+
 pub const INCOMPATIBLE_VERSION: u64 = 1;
 pub const UNKNOWN_CONTAINER: u64 = 3;
 pub const BAD_ENVIRONMENT: u64 = 4;
@@ -37,7 +39,7 @@ impl std::error::Error for CniError {}
 
 pub fn to_json(error: &anyhow::Error) -> Value {
     let code = error.downcast_ref::<CniError>().map_or(INTERNAL, |error| error.code);
-    json!({"code": code, "msg": format!("{error:#}")})
+    json!({"cniVersion": NEWEST_VERSION, "code": code, "msg": format!("{error:#}")})
 }
 
 /// Does all of the work behind `results`, and reports the failures together.

@@ -33,7 +33,9 @@ use crate::error::CniError;
 pub use crate::network::first_config_file;
 pub use crate::release::release_orphans;
 
-const VERSIONS: [&str; 5] = ["0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
+const NEWEST_VERSION: &str = "1.1.0";
+/// The versions of the CNI specification that this plugin speaks, oldest first.
+const VERSIONS: [&str; 5] = ["0.3.0", "0.3.1", "0.4.0", "1.0.0", NEWEST_VERSION];
 
 /// Serves one call of the container runtime: parameters in the environment, JSON on the standard streams.
 pub fn main() -> ExitCode {
@@ -55,7 +57,7 @@ pub fn main() -> ExitCode {
 
 fn serve(command: &str) -> Result<Option<Value>> {
     if command == "VERSION" {
-        return Ok(Some(json!({"cniVersion": VERSIONS.last(), "supportedVersions": VERSIONS})));
+        return Ok(Some(json!({"cniVersion": NEWEST_VERSION, "supportedVersions": VERSIONS})));
     }
     let config: Config = serde_json::from_reader(io::stdin().lock())
         .context(CniError::new(error::UNDECODABLE, "cannot read the multus config"))?;

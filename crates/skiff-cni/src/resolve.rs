@@ -77,6 +77,7 @@ impl Resolver<'_> {
             .collect()
     }
 
+    /// `position` is 0 for the default network, which gets the runtime's interface name and requests.
     pub fn attach(&self, position: usize, choice: Choice, call: &Call) -> Result<Attachment> {
         let (interface, from_runtime) = match position {
             0 => (call.interface.clone(), self.config.runtime_config.clone()),
@@ -91,7 +92,10 @@ impl Resolver<'_> {
             (Some(reference), _) => self.configured(reference),
             (None, Some(delegate)) => Network::new(delegate, "").map(Choice::from_disk),
             (None, None) => {
-                bail!(CniError::new(BAD_CONFIG, "the config has neither clusterNetwork nor delegates"))
+                bail!(CniError::new(
+                    BAD_CONFIG,
+                    "the config names no network; set clusterNetwork or delegates"
+                ))
             }
         }
     }

@@ -85,6 +85,7 @@ fn is_label(text: &str) -> bool {
         && text.trim_matches('-') == text
 }
 
+/// What the kernel allows.
 fn is_interface_name(text: &str) -> bool {
     text.len() <= LONGEST_INTERFACE_NAME
         && !matches!(text, "." | "..")
@@ -92,6 +93,7 @@ fn is_interface_name(text: &str) -> bool {
             .contains(|letter: char| letter.is_whitespace() || letter.is_control() || "/:".contains(letter))
 }
 
+/// The forms and lengths of Go's `net.ParseMAC`, which the plugins use.
 fn is_hardware_address(text: &str) -> bool {
     let (groups, width): (Vec<_>, _) = if text.contains('.') {
         (text.split('.').collect(), 4)
@@ -138,11 +140,14 @@ impl Selection {
         for ip in self.ips.iter().flatten() {
             ensure!(
                 ip.parse::<IpAddr>().is_ok() || ip.parse::<IpNet>().is_ok(),
-                "{ip:?} is not an IP address"
+                "{ip:?} is not an IP address, such as 10.1.1.11/24"
             );
         }
         for address in self.mac.iter().chain(&self.infiniband_guid) {
-            ensure!(is_hardware_address(address), "{address:?} is not a hardware address");
+            ensure!(
+                is_hardware_address(address),
+                "{address:?} is not a hardware address, such as 02:00:00:00:00:01"
+            );
         }
         Ok(())
     }
@@ -191,7 +196,7 @@ mod tests {
         assert_eq!(selection.args().collect::<Vec<_>>(), ["IP=10.0.0.1/24,fd00::1", "MAC=02:00:00:00:00:01"]);
         let config = selection.runtime_config();
         assert_eq!(config["portMappings"][0]["protocol"], "tcp");
-        assert_eq!(config.keys().collect::<Vec<_>>().len(), 5);
+        assert_eq!(config.len(), 5);
     }
 
     #[test]

@@ -28,8 +28,10 @@ pub fn status(config: &Config) -> Result<()> {
         bail!(not_ready());
     }
     let network = default_network(config).with_context(not_ready)?;
-    for plugin in network.plugins.iter().filter(|_| network.speaks(1, 1)) {
-        plugin::run(&config.plugin_path(), "STATUS", &Call::default(), plugin)?;
+    if network.speaks(1, 1) {
+        for plugin in &network.plugins {
+            plugin::run(&config.plugin_path(), "STATUS", &Call::default(), plugin)?;
+        }
     }
     Ok(())
 }
@@ -62,9 +64,14 @@ pub fn collect_garbage(config: &Config) -> Result<()> {
 }
 
 fn forward_collection(config: &Config, network: &Network, kept: &[Value]) -> Result<()> {
-    let plugins = network.plugins.iter().filter(|_| network.speaks(1, 1) && !network.disable_gc);
-    error::gather(plugins.cloned().map(|mut plugin| {
-        plugin["cni.dev/valid-attachments"] = kept.into();
+    if network.disable_gc || !network.speaks(1, 1) {
+        return Ok(());
+    }
+    error::gather(network.plugins.iter().cloned().map(|mut plugin| {
+        // The specification first printed the second name, so libcni sends both.
+        for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
+            plugin[key] = kept.into();
+        }
         plugin::run(&config.plugin_path(), "GC", &Call::default(), &plugin).map(drop)
     }))
 }

@@ -56,7 +56,7 @@ impl Client {
 
     /// `None` when there is no such object.
     pub fn get_opt(&self, path: &str) -> Result<Option<Value>> {
-        unless_absent(self.get(path))
+        ApiError::allow(ApiError::NOT_FOUND, self.get(path))
     }
 
     /// For answers that are not JSON, such as logs and `/readyz`.
@@ -81,10 +81,6 @@ impl Client {
         self.json(Method::PATCH, path, "application/merge-patch+json", Some(patch))
     }
 
-    pub fn strategic_patch(&self, path: &str, patch: &Value) -> Result<Value> {
-        self.json(Method::PATCH, path, "application/strategic-merge-patch+json", Some(patch))
-    }
-
     /// Applies `object` on the server, taking over the fields that it sets from other managers.
     pub fn apply(&self, object: &Value, field_manager: &str) -> Result<Value> {
         let path = with_query(&self.path_of(object)?, &[("fieldManager", field_manager), ("force", "true")]);
@@ -94,7 +90,7 @@ impl Client {
     /// Deletes an object, and what it owns in the background. It need not exist.
     pub fn delete(&self, path: &str) -> Result<()> {
         let path = with_query(path, &[("propagationPolicy", "Background")]);
-        unless_absent(self.bytes(Method::DELETE, &path, JSON, None)).map(drop)
+        ApiError::allow(ApiError::NOT_FOUND, self.bytes(Method::DELETE, &path, JSON, None)).map(drop)
     }
 
     fn json(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {
@@ -150,13 +146,6 @@ fn read_all(mut reader: BodyReader<'_>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if ApiError::has_code(&error, ApiError::NOT_FOUND) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 fn tls_config(credentials: &Credentials) -> Result<TlsConfig> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::object::{self, array, text};
-use crate::url::escape;
+use crate::url::{api_root, escape};
 use crate::{ApiError, Client};
 
 const NAMESPACED: bool = true;
@@ -41,11 +41,9 @@ impl Client {
             ![api_version, kind, name].contains(&""),
             "an object needs an apiVersion, a kind and a metadata.name, not {api_version:?}, {kind:?} and {name:?}"
         );
-        let root = match api_version.split_once('/') {
-            Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
-            None => format!("/api/{}", escape(api_version)),
-        };
-        let (resource, namespaced) = match COMMON.iter().find(|row| (row.0, row.1) == (api_version, kind)) {
+        let root = api_root(api_version);
+        let common = COMMON.iter().find(|&&(version, known, ..)| (version, known) == (api_version, kind));
+        let (resource, namespaced) = match common {
             Some(&(_, _, resource, namespaced)) => (resource.to_owned(), namespaced),
             None => {
                 self.discover(&root, kind).with_context(|| format!("cannot find {api_version} {kind}"))?
@@ -67,7 +65,7 @@ impl Client {
             .ok_or_else(|| ApiError {
                 code: ApiError::NOT_FOUND,
                 reason: "NotFound".to_owned(),
-                message: "the cluster does not serve this kind".to_owned(),
+                message: "the cluster does not serve this kind; install its definition first".to_owned(),
             })?;
         Ok((text(resource, "/name").to_owned(), resource["namespaced"] == true))
     }

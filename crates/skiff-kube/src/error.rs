@@ -17,9 +17,11 @@ pub struct ApiError {
 }
 
 impl ApiError {
+    pub const FORBIDDEN: u16 = 403;
     pub const NOT_FOUND: u16 = 404;
     pub const CONFLICT: u16 = 409;
-    pub const GONE: u16 = 410;
+    pub const INVALID: u16 = 422;
+    pub const TOO_MANY_REQUESTS: u16 = 429;
 
     /// The refusal inside `error`, if there is one.
     pub fn find(error: &anyhow::Error) -> Option<&Self> {
@@ -29,6 +31,14 @@ impl ApiError {
     /// Whether `error` is a refusal with this HTTP status.
     pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
         Self::find(error).is_some_and(|refusal| refusal.code == code)
+    }
+
+    /// `result`, with a refusal of this HTTP status turned into `None`.
+    pub fn allow<T>(code: u16, result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+        match result {
+            Err(error) if Self::has_code(&error, code) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     pub(crate) fn from_status(status: &Value) -> Self {
@@ -65,6 +75,14 @@ mod tests {
         let error = anyhow::Error::new(ApiError::from_response(409, body)).context("one").context("two");
         assert_eq!(ApiError::find(&error).unwrap().reason, "AlreadyExists");
         assert!(ApiError::has_code(&error, ApiError::CONFLICT));
+    }
+
+    #[test]
+    fn only_the_named_refusal_is_allowed() {
+        let refused = |code| Err::<(), _>(ApiError::from_response(code, b"").into());
+        assert_eq!(ApiError::allow(404, refused(404)).unwrap(), None);
+        assert!(ApiError::allow(404, refused(403)).is_err());
+        assert_eq!(ApiError::allow(404, Ok(7)).unwrap(), Some(7));
     }
 
     #[test]

@@ -19,4 +19,3 @@ pub use credentials::Credentials;
 pub use error::ApiError;
 pub use mirror::Mirror;
 pub use notice::Notice;
-pub use watch::{Event, EventKind, Watch};

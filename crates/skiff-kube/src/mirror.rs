@@ -9,7 +9,8 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::client::into_items;
-use crate::{Client, EventKind, object};
+use crate::watch::EventKind;
+use crate::{Client, object};
 
 /// Bounds how long a connection that died silently goes unnoticed.
 const WATCH_TIME: Duration = Duration::from_secs(60);
@@ -87,7 +88,9 @@ impl<F: Fn()> Follower<F> {
                 match event.kind {
                     EventKind::Bookmark => {}
                     EventKind::Deleted => self.change(|state| drop(state.objects().remove(&key))),
-                    _ => self.change(|state| drop(state.objects().insert(key, object))),
+                    EventKind::Added | EventKind::Modified => {
+                        self.change(|state| drop(state.objects().insert(key, object)))
+                    }
                 }
                 if !self.is_wanted() {
                     return Ok(());

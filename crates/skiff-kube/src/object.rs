@@ -20,6 +20,15 @@ pub fn namespace(object: &Value) -> &str {
     text(object, "/metadata/namespace")
 }
 
+pub fn uid(object: &Value) -> &str {
+    text(object, "/metadata/uid")
+}
+
+/// Whether it has been deleted, and stays only for its finalizers or its grace period.
+pub fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
 pub fn resource_version(object: &Value) -> &str {
     text(object, "/metadata/resourceVersion")
 }

@@ -9,6 +9,14 @@ pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
+/// The path under which `api_version`, such as `v1` or `apps/v1`, is served.
+pub fn api_root(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
+        None => format!("/api/{}", escape(api_version)),
+    }
+}
+
 /// `path`, which may already have a query, with more parameters.
 pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     parameters.iter().fold(path.to_owned(), |path, (key, value)| {

@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum EventKind {
+pub(crate) enum EventKind {
     Added,
     Modified,
     Deleted,
@@ -25,22 +25,19 @@ pub enum EventKind {
     Bookmark,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Event {
+pub(crate) struct Event {
     pub kind: EventKind,
     pub object: Value,
 }
 
 /// Ends when its time is up. An error event, such as 410 for a version that is too old, is an [`ApiError`].
-pub struct Watch {
+pub(crate) struct Watch {
     lines: Option<Lines<BufReader<BodyReader<'static>>>>,
 }
 
 impl Client {
     /// Changes to the collection at `path` after `resource_version`, for about `timeout`.
-    ///
-    /// With an empty version, the watch begins with an `Added` event for each object that exists.
-    pub fn watch(&self, path: &str, resource_version: &str, timeout: Duration) -> Result<Watch> {
+    pub(crate) fn watch(&self, path: &str, resource_version: &str, timeout: Duration) -> Result<Watch> {
         let seconds = timeout.as_secs().max(1).to_string();
         let query = [
             ("watch", "true"),

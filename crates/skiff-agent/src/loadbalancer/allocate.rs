@@ -10,6 +10,7 @@ use skiff_spec::plan::Protocol;
 
 use super::pool::Pool;
 use super::service::{self, Grant};
+use crate::family::Family;
 
 pub struct Allocator<'a> {
     pool: &'a Pool,
@@ -38,6 +39,7 @@ impl<'a> Allocator<'a> {
         let mut all: Vec<_> = services.into_iter().map(|service| self.keep(service)).collect();
         let has_request =
             |service| service::requested_addresses(service).is_ok_and(|wanted| !wanted.is_empty());
+        // Those that ask for an address go first, so that no other is given it by chance.
         all.sort_by_key(|allocation| !has_request(allocation.service));
         for Allocation { service, grant, outcome } in &mut all {
             *outcome = self.add_addresses(service, grant).and(self.add_ports(service, grant));
@@ -50,8 +52,8 @@ impl<'a> Allocator<'a> {
         let Grant { mut addresses, host_ports: present } = Grant::of(service);
         let requested = service::requested_addresses(service).unwrap_or_default();
         addresses.retain(|address| {
-            service::families(service).contains(&address.is_ipv6())
-                && in_family(&requested, address.is_ipv6()).is_none_or(|wanted| wanted == *address)
+            service::families(service).contains(&Family::of(*address))
+                && Family::of(*address).among(&requested).next().is_none_or(|wanted| wanted == *address)
                 && self.pool.contains(*address)
                 && self.taken_addresses.insert(*address)
         });
@@ -68,14 +70,14 @@ impl<'a> Allocator<'a> {
     fn add_addresses(&mut self, service: &Value, grant: &mut Grant) -> Result<()> {
         let (pool, families) = (self.pool, service::families(service));
         let requested = service::requested_addresses(service)?;
-        if let Some(stray) = requested.iter().find(|address| !families.contains(&address.is_ipv6())) {
-            bail!("{stray} is not in the Service's ipFamilies");
+        if let Some(stray) = requested.iter().find(|address| !families.contains(&Family::of(**address))) {
+            bail!("{stray} is not in the Service's ipFamilies; add its family, or choose another");
         }
-        for ipv6 in families.iter().copied() {
-            if in_family(&grant.addresses, ipv6).is_some() {
+        for family in families.iter().copied() {
+            if family.among(&grant.addresses).next().is_some() {
                 continue;
             }
-            if let Some(wanted) = in_family(&requested, ipv6) {
+            if let Some(wanted) = family.among(&requested).next() {
                 ensure!(
                     pool.contains(wanted),
                     "{wanted} is outside the pool {pool}; choose another, or widen the pool"
@@ -88,10 +90,12 @@ impl<'a> Allocator<'a> {
             } else {
                 grant
                     .addresses
-                    .extend(pool.addresses(ipv6).find(|address| self.taken_addresses.insert(*address)));
+                    .extend(pool.addresses(family).find(|address| self.taken_addresses.insert(*address)));
             }
         }
-        grant.addresses.sort_by_key(|address| families.iter().position(|ipv6| *ipv6 == address.is_ipv6()));
+        grant
+            .addresses
+            .sort_by_key(|address| families.iter().position(|family| *family == Family::of(*address)));
         let needed = if service["spec"]["ipFamilyPolicy"] == "RequireDualStack" { families.len() } else { 1 };
         ensure!(
             grant.addresses.len() >= needed,
@@ -108,7 +112,8 @@ impl<'a> Allocator<'a> {
         }
         ensure!(
             !grant.host_ports.contains(&None),
-            "no loopback port is free for one of its ports, or that one is SCTP"
+            "no loopback port is free for one of its ports, or that one is SCTP; \
+             `skiff enable loadbalancer --loopback-ports N` sets how many there are"
         );
         Ok(())
     }
@@ -118,10 +123,6 @@ impl<'a> Allocator<'a> {
             && self.host_ports.contains(&port)
             && self.taken_ports.insert((protocol, port))
     }
-}
-
-fn in_family(addresses: &[IpAddr], ipv6: bool) -> Option<IpAddr> {
-    addresses.iter().copied().find(|address| address.is_ipv6() == ipv6)
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ mod allocate;
 mod pool;
 mod relays;
 mod service;
+mod settings;
 mod speaker;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -21,39 +22,13 @@ use self::allocate::{Allocation, Allocator};
 use self::pool::Pool;
 use self::relays::{Path, Relays};
 use self::service::Grant;
+use self::settings::Settings;
 use self::speaker::Speaker;
 use crate::addon::{Addon, State};
 use crate::controller::{Context, Objects, try_all};
 use crate::events::Warnings;
-use crate::nodes::{self, NODES};
-
-const SERVICES: &str = "/api/v1/services";
-const ENDPOINT_SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
-
-struct Settings {
-    pool: Pool,
-    /// The node that the host's loopback ports lead to.
-    relay_node: String,
-    /// That node's port for each port of the host.
-    ports: BTreeMap<u16, u16>,
-}
-
-impl Settings {
-    fn parse(data: &Value) -> Result<Self> {
-        let pair = |item: &str| {
-            let (host, node) = item.split_once(':')?;
-            Some((host.parse().ok()?, node.parse().ok()?))
-        };
-        let items = text(data, "/ports").split(',').map(str::trim).filter(|item| !item.is_empty());
-        let ports =
-            items.map(|item| pair(item).with_context(|| format!("{item:?} is not HOSTPORT:NODEPORT")));
-        Ok(Self {
-            pool: Pool::parse(text(data, "/pools"))?,
-            relay_node: text(data, "/relayNode").to_owned(),
-            ports: ports.collect::<Result<_>>()?,
-        })
-    }
-}
+use crate::nodes;
+use crate::paths::{ENDPOINT_SLICES, NODES, SERVICES};
 
 #[derive(Default)]
 pub struct LoadBalancer {
@@ -116,11 +91,8 @@ impl LoadBalancer {
         try_all(allocations.into_iter().map(|Allocation { service, grant, outcome }| {
             // One Service's trouble is its owner's to fix, and leaves the add-on healthy.
             let _ = self.warnings.on_error(client, "Service", service, "AllocationFailed", outcome);
-            match write_grant(client, service, &grant) {
-                // The newer version of the Service brings another pass.
-                Err(error) if ApiError::has_code(&error, ApiError::CONFLICT) => Ok(()),
-                other => other,
-            }
+            // After a conflict, the newer version of the Service brings another pass.
+            ApiError::allow(ApiError::CONFLICT, write_grant(client, service, &grant)).map(drop)
         }))
     }
 
@@ -169,9 +141,13 @@ fn default_pool(context: &Context<'_>, nodes: &Objects) -> Result<Pool> {
     Ok(pool)
 }
 
+/// From the ports that the host reaches on `node` to the Services that were granted them.
 fn relay_paths(settings: &Settings, services: &Objects, node: &Value) -> HashSet<Path> {
     let mut paths = HashSet::new();
-    for service in services.iter().filter(|_| settings.relay_node == name(node)) {
+    if settings.relay_node != name(node) {
+        return paths;
+    }
+    for service in services {
         let Ok(target) = text(service, "/spec/clusterIP").parse::<IpAddr>() else { continue };
         for ((protocol, port), on_host) in
             service::ports(service).into_iter().zip(Grant::of(service).host_ports)

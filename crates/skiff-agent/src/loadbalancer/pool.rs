@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use anyhow::{Context, Result, ensure};
 use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
 
+use crate::family::Family;
+
 /// The broadcast address, and the one below it that routers like.
 const RESERVED_AT_TOP: u128 = 2;
 
@@ -55,12 +57,14 @@ impl Pool {
     }
 
     /// The addresses of one family, in order.
-    pub fn addresses(&self, ipv6: bool) -> impl Iterator<Item = IpAddr> {
+    pub fn addresses(&self, family: Family) -> impl Iterator<Item = IpAddr> {
         let ranges = self.ranges.iter().filter_map(move |range| match *range {
-            (IpAddr::V4(first), IpAddr::V4(last)) if !ipv6 => {
+            (IpAddr::V4(first), IpAddr::V4(last)) if family == Family::V4 => {
                 Some(IpAddrRange::from(Ipv4AddrRange::new(first, last)))
             }
-            (IpAddr::V6(first), IpAddr::V6(last)) if ipv6 => Some(Ipv6AddrRange::new(first, last).into()),
+            (IpAddr::V6(first), IpAddr::V6(last)) if family == Family::V6 => {
+                Some(Ipv6AddrRange::new(first, last).into())
+            }
             _ => None,
         });
         ranges.flatten()
@@ -111,7 +115,7 @@ mod tests {
     fn ranges_cidrs_and_addresses_are_read() {
         let pool = Pool::parse("10.0.0.1 - 10.0.0.2, fd00::/127,10.0.1.1,").unwrap();
         assert_eq!(pool.to_string(), "10.0.0.1-10.0.0.2,fd00::-fd00::1,10.0.1.1-10.0.1.1");
-        assert_eq!((pool.addresses(false).count(), pool.addresses(true).count()), (3, 2));
+        assert_eq!((pool.addresses(Family::V4).count(), pool.addresses(Family::V6).count()), (3, 2));
         for bad in ["10.0.0.2-10.0.0.1", "10.0.0.1-fd00::1", "10.0.0.0/33", "10.0.0.1-9"] {
             assert!(Pool::parse(bad).is_err(), "{bad}");
         }
@@ -123,7 +127,7 @@ mod tests {
             let mut seen = std::collections::HashSet::new();
             for host in 2..clusters + 2 {
                 let node: IpNet = subnet.replace('X', &host.to_string()).parse().unwrap();
-                let addresses: Vec<_> = default_for(node, true).addresses(node.addr().is_ipv6()).collect();
+                let addresses: Vec<_> = default_for(node, true).addresses(Family::of(node.addr())).collect();
                 assert!(
                     addresses.len() >= 8 && addresses.into_iter().all(|address| seen.insert(address)),
                     "{node}"
@@ -139,7 +143,7 @@ mod tests {
         fn a_default_pool_lies_in_its_subnet_and_reads_back(address: IpAddr, length in 0..=128_u8, shared: bool) {
             let node = IpNet::new(address, if address.is_ipv4() { length % 33 } else { length }).unwrap();
             let pool = default_for(node, shared);
-            prop_assert!(pool.addresses(address.is_ipv6()).all(|one| node.contains(&one) && one != node.broadcast()));
+            prop_assert!(pool.addresses(Family::of(address)).all(|one| node.contains(&one) && one != node.broadcast()));
             prop_assert_eq!(Pool::parse(&pool.to_string()).unwrap(), pool);
         }
 

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use skiff_kube::object::{annotation, array, text};
 use skiff_spec::plan::Protocol;
 
+use crate::family::Family;
+
 const LOOPBACK: &str = "127.0.0.1";
 /// MetalLB's way to ask for an address in each family.
 const REQUEST_ANNOTATIONS: [&str; 2] = ["metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs"];
@@ -32,16 +34,20 @@ pub fn ports(service: &Value) -> Vec<(Protocol, u16)> {
     array(service, "/spec/ports").iter().filter_map(read).collect()
 }
 
-/// For each of the Service's families, whether it is IPv6.
-pub fn families(service: &Value) -> Vec<bool> {
-    array(service, "/spec/ipFamilies").iter().map(|family| family == "IPv6").collect()
+/// The primary one first.
+pub fn families(service: &Value) -> Vec<Family> {
+    Vec::deserialize(&service["spec"]["ipFamilies"]).unwrap_or_default()
 }
 
 pub fn requested_addresses(service: &Value) -> Result<Vec<IpAddr>> {
     let annotated = REQUEST_ANNOTATIONS.into_iter().find_map(|key| annotation(service, key));
     let items = annotated.unwrap_or(text(service, "/spec/loadBalancerIP")).split(',').map(str::trim);
     let items = items.filter(|item| !item.is_empty());
-    items.map(|item| item.parse().with_context(|| format!("cannot give it the address {item:?}"))).collect()
+    items
+        .map(|item| {
+            item.parse().with_context(|| format!("{item:?} is not an IP address; correct the request"))
+        })
+        .collect()
 }
 
 impl Grant {

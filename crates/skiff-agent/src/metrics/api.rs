@@ -1,5 +1,6 @@
 //! Answers requests to `metrics.k8s.io/v1beta1`. The API server has authorized them already.
 
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -85,7 +86,7 @@ impl Kind {
 
     /// `None` until all of `object` has been measured.
     fn metrics(self, store: &Store, object: &Value) -> Option<Value> {
-        let mut metadata = json!({"name": name(object), "creationTimestamp": timestamp(SystemTime::now())});
+        let mut metadata = json!({"name": name(object), "creationTimestamp": timestamp(SystemTime::now())?});
         metadata["labels"] = object["metadata"]["labels"].clone();
         let (key, value, (sample, rate)) = match self {
             Self::Node => {
@@ -105,7 +106,7 @@ impl Kind {
             "kind": self.name(),
             "apiVersion": GROUP_VERSION,
             "metadata": metadata,
-            "timestamp": timestamp(SystemTime::UNIX_EPOCH.checked_add(sample.time)?),
+            "timestamp": timestamp(SystemTime::UNIX_EPOCH.checked_add(sample.time)?)?,
             "window": seconds(rate.window),
             key: value,
         }))
@@ -134,8 +135,11 @@ fn quantities((sample, rate): (Sample, Rate)) -> Value {
     json!({"cpu": format!("{}n", rate.nanocores), "memory": format!("{}Ki", sample.memory_bytes / 1024)})
 }
 
-fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
+/// `None` after the year 9999, where `to_string` would panic.
+fn timestamp(time: SystemTime) -> Option<String> {
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_seconds(time)).ok()?;
+    Some(text)
 }
 
 fn seconds(duration: Duration) -> String {
@@ -143,7 +147,15 @@ fn seconds(duration: Duration) -> String {
 }
 
 fn discovery() -> Value {
-    let resource = |name, kind: Kind, namespaced| json!({"name": name, "singularName": "", "kind": kind.name(), "namespaced": namespaced, "verbs": ["get", "list"]});
+    let resource = |name, kind: Kind, namespaced| {
+        json!({
+            "name": name,
+            "singularName": "",
+            "kind": kind.name(),
+            "namespaced": namespaced,
+            "verbs": ["get", "list"],
+        })
+    };
     json!({
         "kind": "APIResourceList",
         "apiVersion": "v1",
@@ -157,8 +169,36 @@ fn not_found(what: &str) -> Answer {
 }
 
 pub fn refusal(code: u16, reason: &str, message: &str) -> Answer {
-    (
-        code,
-        json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": message}),
-    )
+    let status = json!({
+        "kind": "Status",
+        "apiVersion": "v1",
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": message,
+    });
+    (code, status)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::samples::{Usages, advance};
+    use super::*;
+
+    /// The answer about a node that used one core in the ten seconds from `second` on.
+    fn node_metrics(second: u64) -> Answer {
+        let sample = |offset| format!("node_cpu_usage_seconds_total {offset} {}000", second + offset);
+        let usages = advance(&advance(&Usages::new(), &sample(0)), &sample(10));
+        let nodes = vec![json!({"metadata": {"name": "a"}}).into()];
+        let store = Store { nodes, pods: Vec::new(), usages: [("a".to_owned(), usages)].into() };
+        answer(&store, "GET", "/apis/metrics.k8s.io/v1beta1/nodes/a")
+    }
+
+    #[test]
+    fn a_sample_is_served_unless_its_time_is_absurd() {
+        let (status, body) = node_metrics(50);
+        assert_eq!((status, text(&body, "/usage/cpu")), (200, "1000000000n"));
+        assert_eq!(body["timestamp"], "1970-01-01T00:01:00Z");
+        assert_eq!(node_metrics(1 << 40).0, 404);
+    }
 }

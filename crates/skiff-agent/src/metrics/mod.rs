@@ -21,8 +21,7 @@ use self::server::Server;
 use crate::addon::{Addon, State};
 use crate::controller::{Context, Objects};
 use crate::mirrors::lock;
-use crate::nodes::NODES;
-use crate::policy::LIVE_PODS;
+use crate::paths::{LIVE_PODS, NODES};
 
 #[derive(Default)]
 struct Store {

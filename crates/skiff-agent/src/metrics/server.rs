@@ -36,7 +36,7 @@ impl Server {
     pub fn start(handler: Arc<Handler>) -> Result<Self> {
         let tls = Arc::new(tls_config().context("cannot load the certificates for the metrics API")?);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))
-            .with_context(|| format!("cannot listen on port {PORT}"))?;
+            .with_context(|| format!("cannot listen on port {PORT} of the node; stop what uses it"))?;
         let listener = Arc::new(listener);
         let accepting = Arc::clone(&listener);
         thread::spawn(move || {

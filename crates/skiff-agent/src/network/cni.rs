@@ -12,7 +12,8 @@ use skiff_spec::layout;
 
 use super::UPLINK;
 use crate::controller::{Context, Controller, NotYet, log};
-use crate::nodes::{self, NODES};
+use crate::nodes;
+use crate::paths::NODES;
 use crate::system;
 
 const FILE: &str = "10-skiff.conflist";

@@ -4,8 +4,10 @@ use anyhow::{Context as _, Result};
 use ipnet::IpNet;
 
 use crate::controller::{Context, Controller, log};
-use crate::nft::{self, Family};
-use crate::nodes::{self, NODES};
+use crate::family::Family;
+use crate::nft;
+use crate::nodes;
+use crate::paths::NODES;
 use crate::system;
 
 const CHAIN: &str = "SKIFF-MASQUERADE";

@@ -6,8 +6,9 @@ use skiff_kube::object::name;
 use skiff_linux::netlink::{Netlink, Route, RouteProtocol};
 
 use crate::controller::{Context, Controller, try_all};
-use crate::nft::Family;
-use crate::nodes::{self, NODES};
+use crate::family::Family;
+use crate::nodes;
+use crate::paths::NODES;
 
 /// Marks the routes as this controller's; no routing daemon is registered under the number.
 const PROTOCOL: RouteProtocol = RouteProtocol::Other(115);

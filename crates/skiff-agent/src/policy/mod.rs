@@ -12,17 +12,15 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use serde::Deserialize;
 use serde_json::Value;
-use skiff_kube::object::{annotation, array, name, namespace, text};
+use skiff_kube::object::{annotation, array, name, namespace, text, uid};
 
 use self::model::{ContainerPort, Pod, Policy, PolicySpec, World};
 use crate::controller::{Context, Controller, log};
 use crate::directory_watch::DirectoryWatch;
 use crate::nft;
-use crate::nodes::{self, NODES};
+use crate::nodes;
+use crate::paths::{LIVE_PODS, NAMESPACES, NODES, POLICIES};
 
-const POLICIES: &str = "/apis/networking.k8s.io/v1/networkpolicies";
-pub const LIVE_PODS: &str = "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
-const NAMESPACES: &str = "/api/v1/namespaces";
 const TABLE: &str = "inet skiff_policy";
 
 #[derive(Default)]
@@ -78,7 +76,7 @@ fn read_policy(policy: &Value) -> Result<Policy> {
 
 fn read_pod(object: Arc<Value>, own_name: &str, owners: &HashMap<IpAddr, String>) -> Pod {
     // The runtime knows a static pod by the hash of its manifest.
-    let uid = annotation(&object, "kubernetes.io/config.mirror").unwrap_or(text(&object, "/metadata/uid"));
+    let uid = annotation(&object, "kubernetes.io/config.mirror").unwrap_or(uid(&object));
     let reported =
         array(&object, "/status/podIPs").iter().filter_map(|entry| text(entry, "/ip").parse().ok());
     let assigned = owners.iter().filter(|(_, owner)| *owner == uid).map(|(address, _)| *address);

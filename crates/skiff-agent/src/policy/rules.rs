@@ -6,8 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use skiff_spec::plan::Protocol;
+
 use super::model::{Direction, Pod, Policy, Port, PortId, Rule, World};
-use crate::nft::{Family, braces};
+use crate::family::Family;
+use crate::nft::braces;
 
 /// Packets are judged after a Service's address has become a pod's and before masquerading hides the sender. Traffic
 /// that IPVS balances never passes the forward hook, and leaves the input hook just before priority 100.
@@ -44,11 +47,19 @@ struct Side<'a> {
 }
 
 impl Side<'_> {
-    /// The name of the direction, then the address fields of the selected pod and of its peer.
-    fn words(&self) -> (&'static str, &'static str, &'static str) {
+    /// Begins the names of its chains.
+    fn name(&self) -> &'static str {
         match self.direction {
-            Direction::Ingress => ("ingress", "daddr", "saddr"),
-            Direction::Egress => ("egress", "saddr", "daddr"),
+            Direction::Ingress => "ingress",
+            Direction::Egress => "egress",
+        }
+    }
+
+    /// The fields of a packet that hold the address of the selected pod, and that of its peer.
+    fn address_fields(&self) -> (&'static str, &'static str) {
+        match self.direction {
+            Direction::Ingress => ("daddr", "saddr"),
+            Direction::Egress => ("saddr", "daddr"),
         }
     }
 
@@ -67,7 +78,7 @@ impl Side<'_> {
     }
 
     fn chains(&self) -> String {
-        let (name, ..) = self.words();
+        let name = self.name();
         // Pods under the same policies share a chain.
         let mut groups = BTreeMap::new();
         let mut verdicts = BTreeMap::new();
@@ -93,8 +104,9 @@ impl Side<'_> {
         text + &chain(name, self.dispatch(&verdicts))
     }
 
+    /// The rules that send a packet to the verdict for its local pod.
     fn dispatch(&self, verdicts: &BTreeMap<IpAddr, String>) -> Vec<String> {
-        let (_, own, _) = self.words();
+        let (own, _) = self.address_fields();
         let mut rules = ALWAYS_ALLOWED.map(String::from).to_vec();
         for family in Family::ALL {
             let entries = verdicts.iter().filter(|(address, _)| Family::of(**address) == family);
@@ -110,6 +122,7 @@ impl Side<'_> {
         rules
     }
 
+    /// The rules that accept what `policy` allows.
     fn allowances(&self, policy: &Policy) -> Vec<String> {
         let mut lines = Vec::new();
         for rule in policy.rules(self.direction) {
@@ -125,7 +138,7 @@ impl Side<'_> {
 
     /// Alternatives that match the other end of a connection.
     fn peer_matches(&self, policy: &Policy, rule: &Rule, family: Family) -> Vec<String> {
-        let (.., other) = self.words();
+        let (_, other) = self.address_fields();
         if rule.peers.is_empty() {
             return vec![format!("meta nfproto {}", family.protocol())];
         }
@@ -158,23 +171,24 @@ impl Side<'_> {
                 Some(format!("{protocol} dport {first}-{last}"))
             }
             (Some(PortId::Number(number)), _) => Some(format!("{protocol} dport {number}")),
-            // A name means whatever the pod at the receiving end calls by it.
             (Some(PortId::Name(name)), _) => {
-                let mut pairs = BTreeSet::new();
-                for pod in
-                    self.world.pods.iter().filter(|pod| pod.local || self.direction == Direction::Egress)
-                {
-                    for named in
-                        pod.ports.iter().filter(|own| own.name == *name && own.protocol == port.protocol)
-                    {
-                        let addresses = family.among(&pod.addresses);
-                        pairs
-                            .extend(addresses.map(|address| format!("{address} . {}", named.container_port)));
-                    }
-                }
-                braces(pairs).map(|set| format!("{family} daddr . {protocol} dport {set}"))
+                let set = braces(self.endpoints_named(name, port.protocol, family))?;
+                Some(format!("{family} daddr . {protocol} dport {set}"))
             }
         }
+    }
+
+    /// `ADDRESS . PORT` pairs. A port's name means whatever the pod at the receiving end calls by it.
+    fn endpoints_named(&self, name: &str, protocol: Protocol, family: Family) -> BTreeSet<String> {
+        let receivers = self.world.pods.iter().filter(|pod| pod.local || self.direction == Direction::Egress);
+        let mut pairs = BTreeSet::new();
+        for pod in receivers {
+            for port in pod.ports.iter().filter(|port| port.name == name && port.protocol == protocol) {
+                let number = port.container_port;
+                pairs.extend(family.among(&pod.addresses).map(|address| format!("{address} . {number}")));
+            }
+        }
+        pairs
     }
 }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use skiff_kube::object::{annotation, array, has_condition, label, name, namespace, text};
+use skiff_kube::object::{annotation, array, has_condition, label, name, namespace, text, uid};
 
 use super::{OWNER, PROVISIONED_BY};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub fn volume_name(claim: &Value) -> String {
-    format!("pvc-{}", text(claim, "/metadata/uid"))
+    format!("pvc-{}", uid(claim))
 }
 
 /// The node that is to hold the claim's volume, if that is known yet. Every node comes to the same answer.
@@ -65,7 +65,7 @@ pub fn volume(claim: &Value, class: &Value, node: &Value, path: &Path) -> Value 
                 "kind": "PersistentVolumeClaim",
                 "namespace": namespace(claim),
                 "name": name(claim),
-                "uid": claim["metadata"]["uid"],
+                "uid": uid(claim),
             },
             "hostPath": {"path": path, "type": "DirectoryOrCreate"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [

@@ -8,17 +8,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::Value;
-use skiff_kube::object::{annotation, name, namespace, text};
+use skiff_kube::object::{annotation, is_terminating, name, namespace, text};
 use skiff_kube::{ApiError, Client};
 use skiff_spec::layout;
 
 use crate::controller::{Context, Controller, log, try_all};
 use crate::events::Warnings;
-use crate::nodes::{self, NODES};
-
-const CLAIMS: &str = "/api/v1/persistentvolumeclaims";
-const VOLUMES: &str = "/api/v1/persistentvolumes";
-const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+use crate::nodes;
+use crate::paths::{CLAIMS, CLASSES, NODES, VOLUMES};
 
 /// The provisioners that kind's and MicroK8s's classes name.
 const PROVISIONERS: [&str; 2] = ["rancher.io/local-path", "microk8s.io/hostpath"];
@@ -76,7 +73,7 @@ impl Controller for Provisioner {
 
 fn needs_volume(claim: &Value, volumes: &[Arc<Value>]) -> bool {
     text(claim, "/spec/volumeName").is_empty()
-        && claim["metadata"]["deletionTimestamp"].is_null()
+        && !is_terminating(claim)
         // Kubernetes sets this once it has found no existing volume that fits.
         && annotation(claim, "volume.kubernetes.io/storage-provisioner").is_some()
         && nodes::named(volumes, &claims::volume_name(claim)).is_none()
@@ -91,10 +88,10 @@ fn served_class<'a>(claim: &Value, classes: &'a [Arc<Value>]) -> Option<&'a Valu
 fn provision(client: &Client, claim: &Value, class: &Value, node: &Value) -> Result<()> {
     let root = Path::new(layout::VOLUME_DIR);
     let path = directory::create(root, &claims::volume_name(claim), namespace(claim), name(claim))?;
-    match client.create(VOLUMES, &claims::volume(claim, class, node, &path)) {
-        Ok(_) => log(format_args!("made the volume {}", path.display())),
-        Err(error) if ApiError::has_code(&error, ApiError::CONFLICT) => {}
-        Err(error) => return Err(error),
+    let created = client.create(VOLUMES, &claims::volume(claim, class, node, &path));
+    // A conflict means that the mirror does not show an earlier pass's volume yet.
+    if ApiError::allow(ApiError::CONFLICT, created)?.is_some() {
+        log(format_args!("made the volume {}", path.display()));
     }
     Ok(())
 }

@@ -35,6 +35,7 @@ pub fn remove(explicit: Option<&Path>, cluster: &str, user: &str, context: &str)
         }
         file::update(path, |config| config.remove(cluster, user, context))
     };
+    // Collecting straight into a `Result` would stop at the first failure.
     let results: Vec<_> = candidates(explicit)?.iter().map(remove_from).collect();
     results.into_iter().collect()
 }
