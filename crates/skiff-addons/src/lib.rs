@@ -9,20 +9,12 @@ mod catalog;
 mod engine;
 mod request;
 mod template;
+mod text;
 
 pub use addon::Addon;
 pub use catalog::{Catalog, Repository};
 pub use engine::{Condition, Engine, Outcome, Report};
 pub use request::{Request, name_in};
-
-/// `; did you mean X?` when one of `known` is close to `word`.
-fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let distances = known.into_iter().map(|name| (strsim::damerau_levenshtein(word, name), name));
-    match distances.min() {
-        Some((1..=2, name)) => format!("; did you mean {name}?"),
-        _ => String::new(),
-    }
-}
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

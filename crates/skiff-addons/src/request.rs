@@ -25,7 +25,10 @@ impl Request {
         while let Some(first) = words.next() {
             let request = Self::parse_one(catalog, first, &mut words)?;
             let name = &request.addon.name;
-            ensure!(requests.iter().all(|other| other.addon.name != *name), "{name} is named twice");
+            ensure!(
+                requests.iter().all(|other| other.addon.name != *name),
+                "{name} is named twice; give all of its arguments at once"
+            );
             requests.push(request);
         }
         Ok(requests)
@@ -44,9 +47,16 @@ impl Request {
                 _ => words.push(piece.to_owned()),
             }
         }
-        let requests =
-            words.iter().map(|word| Self::parse_one(catalog, word, &mut std::iter::empty().peekable()));
-        requests.collect()
+        words.iter().map(|word| Self::parse_word(catalog, word)).collect()
+    }
+
+    pub(crate) fn with_defaults(addon: Addon) -> Self {
+        Self { addon, given: Some(Values::new()), hook_arguments: Vec::new() }
+    }
+
+    /// Reads one `NAME[:ARGS]`.
+    pub(crate) fn parse_word(catalog: &Catalog, word: &str) -> Result<Self> {
+        Self::parse_one(catalog, word, &mut std::iter::empty().peekable())
     }
 
     /// Arguments that are not given take their defaults, even when none is.
@@ -64,7 +74,8 @@ impl Request {
             .with_context(|| advice(&self.addon))
     }
 
-    pub(crate) fn parse_one<'w>(
+    /// Reads `first`, and the words of `rest` that are its arguments.
+    fn parse_one<'w>(
         catalog: &Catalog,
         first: &str,
         rest: &mut Peekable<impl Iterator<Item = &'w str>>,

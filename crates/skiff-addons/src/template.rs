@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Map, Value};
 
+use crate::text::{as_text, joined};
+
 /// What a reference may start with. Any other `${...}`, such as a shell variable, is plain text.
 const ROOTS: [&str; 6] = ["args", "cluster", "images", "item", "ports", "routes"];
 
@@ -93,7 +95,8 @@ impl Scope {
             if value.is_null() {
                 return Ok(None);
             }
-            if rest.len() == text.len() && before.is_empty() && after.is_empty() {
+            let is_alone = rest.len() == text.len() && before.is_empty() && after.is_empty();
+            if is_alone {
                 return Ok(Some(value));
             }
             rendered.push_str(before);
@@ -164,19 +167,6 @@ fn is_true(value: &Value) -> bool {
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
         _ => true,
-    }
-}
-
-/// A scalar without quotes; a list with spaces between its items.
-pub(crate) fn as_text(value: &Value) -> String {
-    joined(value, " ")
-}
-
-pub(crate) fn joined(value: &Value, separator: &str) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(as_text).collect::<Vec<_>>().join(separator),
-        other => other.to_string(),
     }
 }
 

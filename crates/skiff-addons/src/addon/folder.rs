@@ -39,9 +39,7 @@ impl Folder {
             Self::Disk(root) if !root.join(under).is_dir() => {}
             Self::Disk(root) => {
                 let walk = WalkDir::new(root.join(under)).follow_links(true).min_depth(1).into_iter();
-                for entry in
-                    walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-                {
+                for entry in walk.filter_entry(|entry| !is_hidden(entry)) {
                     let entry = entry?;
                     if entry.file_type().is_file() {
                         files.push(entry.path().strip_prefix(root)?.to_owned());
@@ -87,6 +85,10 @@ impl Folder {
         }
         Ok(())
     }
+}
+
+fn is_hidden(entry: &walkdir::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(b".")
 }
 
 fn embedded_files(dir: &Dir<'_>, root: &Path, files: &mut Vec<PathBuf>) {

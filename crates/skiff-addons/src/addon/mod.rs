@@ -12,7 +12,7 @@ use serde_json::Value;
 use self::definition::Definition;
 pub(crate) use self::folder::Folder;
 use crate::arguments;
-use crate::template::as_text;
+use crate::text::as_text;
 
 #[derive(Debug, Clone)]
 pub struct Addon {

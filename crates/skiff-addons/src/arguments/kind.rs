@@ -25,8 +25,17 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// What stands for a value in `--help`, and how an error describes one.
-    pub(super) fn wording(self) -> (&'static str, &'static str) {
+    /// What stands for a value in `--help`.
+    pub(super) fn placeholder(self) -> &'static str {
+        self.wording().0
+    }
+
+    /// Follows "is not" in an error.
+    pub(super) fn description(self) -> &'static str {
+        self.wording().1
+    }
+
+    fn wording(self) -> (&'static str, &'static str) {
         match self {
             Self::String => ("TEXT", "text"),
             Self::Boolean => ("true|false", "true or false"),

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use self::kind::Kind;
 pub(crate) use self::kind::{is_name, networks};
 pub(crate) use self::parse::Parser;
-use crate::template::joined;
+use crate::text::joined;
 
 /// Arguments by name.
 pub(crate) type Values = Map<String, Value>;
@@ -63,7 +63,7 @@ impl Argument {
             "{name}: {text:?} is not one of {}",
             self.choices.join(", ")
         );
-        self.kind.parse(text).with_context(|| format!("{name}: {text:?} is not {}", self.kind.wording().1))
+        self.kind.parse(text).with_context(|| format!("{name}: {text:?} is not {}", self.kind.description()))
     }
 
     fn default_value(&self) -> Result<Value> {
@@ -74,7 +74,8 @@ impl Argument {
     }
 
     fn placeholder(&self) -> String {
-        let one = if self.choices.is_empty() { self.kind.wording().0.into() } else { self.choices.join("|") };
+        let one =
+            if self.choices.is_empty() { self.kind.placeholder().into() } else { self.choices.join("|") };
         if self.list { format!("{one},...") } else { one }
     }
 

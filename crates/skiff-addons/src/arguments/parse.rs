@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use anyhow::{Context, Result, ensure};
 
 use super::{Argument, Kind, Values};
-use crate::did_you_mean;
+use crate::text::did_you_mean;
 
 pub(crate) struct Parser<'a> {
     arguments: &'a [Argument],

@@ -1,7 +1,7 @@
 //! The user's writable copies of add-ons.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use similar::TextDiff;
@@ -34,7 +34,7 @@ impl Catalog {
     }
 
     /// An empty folder that can be renamed to `target` once it is complete.
-    pub(super) fn staging(&self, target: &std::path::Path) -> Result<tempfile::TempDir> {
+    pub(super) fn staging(&self, target: &Path) -> Result<tempfile::TempDir> {
         fs_err::create_dir_all(target.parent().unwrap_or(&self.dir))?;
         tempfile::tempdir_in(&self.dir).with_context(|| format!("cannot write to {}", self.dir.display()))
     }
@@ -46,19 +46,23 @@ impl Addon {
         let Some(original) = &self.original else { return Ok(String::new()) };
         let (old, new) = (original.contents()?, self.folder.contents()?);
         let files: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-        let changes = files.into_iter().filter(|file| old.get(*file) != new.get(*file)).map(|file| {
-            let [(old_name, old), (new_name, new)] = [("a", &old), ("b", &new)].map(|(side, contents)| {
-                contents.get(file).map_or(("/dev/null".to_owned(), Ok("")), |bytes| {
-                    (format!("{side}/{}/{}", self.name, file.display()), str::from_utf8(bytes))
-                })
-            });
-            match (old, new) {
-                (Ok(old), Ok(new)) => {
-                    TextDiff::from_lines(old, new).unified_diff().header(&old_name, &new_name).to_string()
-                }
-                _ => format!("Binary files {old_name} and {new_name} differ\n"),
-            }
-        });
-        Ok(changes.collect())
+        let changed = files.into_iter().filter(|file| old.get(*file) != new.get(*file));
+        let diff = |file: &PathBuf| {
+            let name = format!("{}/{}", self.name, file.display());
+            diff_file(&name, old.get(file).map(Vec::as_slice), new.get(file).map(Vec::as_slice))
+        };
+        Ok(changed.map(diff).collect())
+    }
+}
+
+/// A side is `None` where the file does not exist.
+fn diff_file(name: &str, old: Option<&[u8]>, new: Option<&[u8]>) -> String {
+    let label = |side, exists| if exists { format!("{side}/{name}") } else { "/dev/null".to_owned() };
+    let (old_name, new_name) = (label("a", old.is_some()), label("b", new.is_some()));
+    match (str::from_utf8(old.unwrap_or_default()), str::from_utf8(new.unwrap_or_default())) {
+        (Ok(old), Ok(new)) => {
+            TextDiff::from_lines(old, new).unified_diff().header(&old_name, &new_name).to_string()
+        }
+        _ => format!("Binary files {old_name} and {new_name} differ\n"),
     }
 }

@@ -1,6 +1,7 @@
 //! Every add-on that the user can name: built in, from a repository, or an edited copy of either.
 
 mod edits;
+mod git;
 mod repository;
 
 use std::path::{Path, PathBuf};
@@ -9,9 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 
 pub use self::repository::Repository;
-use crate::addon::{Addon, Folder, definition};
+use crate::addon::definition::{self, Presence};
+use crate::addon::{Addon, Folder};
 use crate::arguments::is_name;
-use crate::did_you_mean;
+use crate::text::did_you_mean;
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/addons");
 
@@ -55,6 +57,7 @@ impl Catalog {
             return at_path(Path::new(name));
         }
         let mut matches: Vec<_> = self.matching(name).collect();
+        // One that cannot be used makes no name ambiguous, unless the user is at work on it.
         if matches.len() > 1 && matches.iter().any(|addon| addon.problem().is_none()) {
             matches.retain(|addon| addon.edited_copy().is_some() || addon.problem().is_none());
         }
@@ -66,6 +69,11 @@ impl Catalog {
                 bail!("several repositories have {name}; name one of {}", names.join(", "))
             }
         }
+    }
+
+    /// The add-on with this name that a new cluster has.
+    pub(crate) fn initial(&self, name: &str) -> Option<&Addon> {
+        self.addons().find(|addon| addon.name == name && addon.definition.presence == Presence::Initially)
     }
 
     /// Whether `name` names an add-on, or several.

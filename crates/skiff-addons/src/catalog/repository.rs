@@ -1,13 +1,12 @@
 //! Repositories of add-ons: a folder that is read in place, or a clone of a git repository.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use include_dir::Dir;
 use serde::{Deserialize, Serialize};
 
-use super::{BY_PATH, Catalog, folder_name};
+use super::{BY_PATH, Catalog, folder_name, git};
 use crate::addon::{Addon, Folder, definition, microk8s};
 use crate::arguments::is_name;
 
@@ -85,7 +84,7 @@ impl Origin {
         let is_bare = |path: &Path| path.join("HEAD").is_file() && path.join("objects").is_dir();
         let in_place = reference.is_none() && folder.as_deref().is_some_and(|path| !is_bare(path));
         let location = folder.map_or(location.to_owned(), |path| path.to_string_lossy().into_owned());
-        let commit = if in_place { None } else { Some(clone(&location, reference, dir)?) };
+        let commit = if in_place { None } else { Some(git::clone(&location, reference, dir, CLONE)?) };
         let origin = Self { format: FORMAT, location, reference: reference.map(str::to_owned), commit };
         Ok(fs_err::write(dir.join(ORIGIN_FILE), serde_json::to_vec_pretty(&origin)?)?)
     }
@@ -118,6 +117,7 @@ impl Catalog {
         let staging = self.staging(&target)?;
         let (new, old) = (staging.path().join("new"), staging.path().join("old"));
         fs_err::create_dir(&new)?;
+        // Errors name files as they are in the repository, not in the staging folder.
         Origin::fetch(location, reference, &new)
             .and_then(|()| Repository::read(name, &new)?.validate())
             .map_err(|error| format!("{error:#}").replace(&format!("{}/", new.join(CLONE).display()), ""))
@@ -193,29 +193,4 @@ fn subfolders(dir: &Path) -> Result<Vec<PathBuf>> {
     paths.retain(|path| path.is_dir());
     paths.sort();
     Ok(paths)
-}
-
-/// Clones into `dir`, and returns the commit.
-fn clone(url: &str, reference: Option<&str>, dir: &Path) -> Result<String> {
-    ensure!(
-        url.contains(':') || Path::new(url).is_absolute() && Path::new(url).exists(),
-        "there is no such folder"
-    );
-    git(dir, &["clone", "--quiet", "--", url, CLONE])?;
-    let clone = dir.join(CLONE);
-    if let Some(reference) = reference {
-        ensure!(!reference.starts_with('-'), "{reference:?} is not a branch, tag or commit");
-        git(&clone, &["checkout", "--quiet", reference, "--"])?;
-    }
-    git(&clone, &["rev-parse", "--short", "HEAD"])
-}
-
-fn git(dir: &Path, arguments: &[&str]) -> Result<String> {
-    let mut command = Command::new("git");
-    // Gives up on a transfer that has stalled for a minute.
-    command.args(["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]).args(arguments);
-    command.current_dir(dir).stdin(Stdio::null()).env_remove("GIT_DIR").env_remove("GIT_WORK_TREE");
-    let output = command.output().context("cannot run git; install it, or give a folder")?;
-    ensure!(output.status.success(), "git failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

@@ -1,17 +1,19 @@
 //! Makes the cluster's objects match an add-on's, keeping what is needed to take that back.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use skiff_kube::ApiError;
-use skiff_kube::object::{self, label};
+use skiff_kube::object::{self, is_terminating, label};
 
-use super::identity::{CLAIM, DEFINITION, NAMESPACE, is_terminating};
+use super::identity::{CLAIM, DEFINITION, NAMESPACE, VOLUME};
 use super::wait::Deadline;
 use super::{Engine, Identity, OWNER_LABEL};
 
 const MANAGER: &str = "skiff-addons";
-const INVALID: u16 = 422;
-const FORBIDDEN: u16 = 403;
+/// How long a new kind or a namespace's first ServiceAccount may take to appear.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// One object to apply, and what is in its place now.
 pub(super) struct Step {
@@ -29,7 +31,8 @@ impl Engine<'_> {
             let identity = Identity::of(&wanted);
             let found = self.get_once_settled(&identity)?;
             let owner = found.as_ref().and_then(|found| label(found, OWNER_LABEL));
-            if found.is_some() && owner.map_or(!own.contains(&identity), |owner| owner != addon) {
+            let is_own = owner.map_or(own.contains(&identity), |owner| owner == addon);
+            if found.is_some() && !is_own {
                 if [NAMESPACE, DEFINITION, CLAIM].contains(&identity.kind.as_str()) {
                     continue;
                 }
@@ -67,10 +70,10 @@ impl Engine<'_> {
         mut blocked: impl FnMut() -> Result<()>,
     ) -> Result<()> {
         let Step { identity, wanted, found } = step;
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         let attempt = || match self.client.apply(wanted, MANAGER) {
             Ok(_) => Ok(None),
-            Err(error) if is_too_early(&error, started.elapsed().as_secs()) => {
+            Err(error) if is_too_early(&error, started.elapsed()) => {
                 blocked()?;
                 Ok(Some(format!("{identity} to be accepted: {error:#}")))
             }
@@ -94,41 +97,12 @@ impl Engine<'_> {
             CLAIM => {
                 bail!("its storage class cannot change; `skiff disable --purge` deletes it with its data")
             }
-            NAMESPACE | DEFINITION | "PersistentVolume" => Err(refusal),
+            NAMESPACE | DEFINITION | VOLUME => Err(refusal),
             _ => {
                 self.delete_and_wait(std::slice::from_ref(identity), deadline)?;
                 self.client.apply(wanted, MANAGER).map(drop)
             }
         }
-    }
-
-    /// Puts back an object as it was before `step`.
-    pub(super) fn restore(
-        &self,
-        identity: &Identity,
-        earlier: &Value,
-        deadline: &Deadline<'_>,
-    ) -> Result<()> {
-        let Some(path) = identity.path(&self.client)? else { return Ok(()) };
-        let mut earlier = earlier.clone();
-        let current = self.client.get_opt(&path)?;
-        if current.as_ref().is_some_and(|current| current["metadata"]["uid"] == earlier["metadata"]["uid"]) {
-            if identity.kind == CLAIM {
-                return Ok(());
-            }
-            earlier["metadata"]["resourceVersion"] = current.as_ref().map(object::resource_version).into();
-            return self.client.replace(&path, &earlier).map(drop);
-        }
-        self.delete_and_wait(std::slice::from_ref(identity), deadline)?;
-        json_patch::merge(
-            &mut earlier,
-            &json!({"metadata": {"uid": null, "resourceVersion": null}, "status": null}),
-        );
-        if identity.kind == "Job" {
-            // It has run, and its generated selector cannot be used again.
-            return Ok(());
-        }
-        self.client.create(path.rsplit_once('/').map_or("", |(collection, _)| collection), &earlier).map(drop)
     }
 
     /// Restarts the workloads that name a ConfigMap or Secret whose contents have just changed.
@@ -154,14 +128,13 @@ impl Engine<'_> {
 }
 
 /// A kind is served a moment after its definition is made, and a webhook answers once its pod runs.
-fn is_too_early(error: &anyhow::Error, seconds: u64) -> bool {
-    ApiError::find(error).is_some_and(|refusal| {
-        refusal.message.contains("failed calling webhook")
-            || seconds < 5
-                && (refusal.code == ApiError::NOT_FOUND || refusal.message.contains("serviceaccount \""))
-    })
+fn is_too_early(error: &anyhow::Error, waited: Duration) -> bool {
+    let Some(ApiError { code, message, .. }) = ApiError::find(error) else { return false };
+    let lacks_something = *code == ApiError::NOT_FOUND || message.contains("serviceaccount \"");
+    message.contains("failed calling webhook") || (lacks_something && waited < SETTLING_TIME)
 }
 
+/// The API server marks a field that cannot be changed only by its wording, which differs from kind to kind.
 fn is_refused_change(error: &anyhow::Error) -> bool {
     const PHRASES: [&str; 7] = [
         "immutable",
@@ -173,7 +146,7 @@ fn is_refused_change(error: &anyhow::Error) -> bool {
         "may not be specified when",
     ];
     ApiError::find(error).is_some_and(|refusal| {
-        [INVALID, FORBIDDEN].contains(&refusal.code)
+        [ApiError::INVALID, ApiError::FORBIDDEN].contains(&refusal.code)
             && PHRASES.iter().any(|phrase| refusal.message.contains(phrase))
     })
 }

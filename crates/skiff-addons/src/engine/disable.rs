@@ -1,18 +1,18 @@
 //! `disable`: removes what `enable` recorded.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use skiff_kube::object;
 use skiff_spec::step;
 
 use super::effects::Effects;
 use super::health::{Check, agent_report};
-use super::record::{Record, State};
+use super::record::Record;
+use super::volumes::VOLUMES;
 use super::wait::Deadline;
 use super::{Engine, Identity, NODES, OWNER_LABEL, Outcome};
 use crate::Addon;
 use crate::addon::definition::Presence;
-use crate::arguments::{Values, complete};
 
 impl Engine<'_> {
     /// The names under which these add-ons are recorded, each before those that it requires. An add-on that is
@@ -48,7 +48,10 @@ impl Engine<'_> {
             .find(|record| record.is_on() && record.name == name && record.repository != repository);
         match other {
             Some(other) => {
-                anyhow::bail!("it is {}/{name} that is enabled, not {repository}/{name}", other.repository)
+                bail!(
+                    "it is {}/{name} that is enabled, not {repository}/{name}; run `skiff disable {name}`",
+                    other.repository
+                )
             }
             None => Ok(name),
         }
@@ -65,12 +68,9 @@ impl Engine<'_> {
         if let Some(user) =
             records.iter().find(|other| other.is_on() && other.requires.iter().any(|needed| needed == name))
         {
-            anyhow::bail!("{0} requires it; run `skiff disable {0} {name}`", user.name);
+            bail!("{0} requires it; run `skiff disable {0} {name}`", user.name);
         }
-        let initial = self
-            .catalog
-            .addons()
-            .find(|addon| addon.name == name && addon.definition.presence == Presence::Initially);
+        let initial = self.catalog.initial(name);
         let record = match (records.into_iter().find(|record| record.name == name), initial) {
             (Some(record), _) => record,
             (None, Some(addon)) => self.adopt(addon)?,
@@ -113,7 +113,7 @@ impl Engine<'_> {
         let mut notes: Vec<_> =
             kept.iter().map(|kept| format!("Kept {}: {}.", kept.identity, kept.because)).collect();
         let mut leftovers: Vec<_> = kept.into_iter().map(|kept| kept.identity).collect();
-        let volumes = self.client.list(super::remove::VOLUMES)?;
+        let volumes = self.client.list(VOLUMES)?;
         for class in objects.into_iter().filter(|identity| identity.kind == "StorageClass") {
             if volumes.iter().any(|volume| volume["spec"]["storageClassName"] == class.name) {
                 notes.push(format!("Kept the volumes of the class {}.", class.name));
@@ -138,20 +138,6 @@ impl Engine<'_> {
             let busy = live.find(|node| agent_report(node, &switch.name).is_some());
             Ok(busy.map(|node| format!("the agent on {} to clean up", object::name(node))))
         })
-    }
-
-    /// What stands for a record when there is none: a new cluster has the objects of its initial add-ons.
-    pub(super) fn implied_record(&self, addon: &Addon) -> Result<Record> {
-        let mut record =
-            Record { name: addon.name.clone(), repository: addon.repository.clone(), ..Record::default() };
-        if addon.definition.presence == Presence::Initially {
-            let template = self.template(addon, complete(&addon.definition.arguments, &Values::new())?)?;
-            record.objects = self.render_objects(&template, true)?.main.iter().map(Identity::of).collect();
-            if !record.objects.is_empty() {
-                record.state = State::Enabled;
-            }
-        }
-        Ok(record)
     }
 
     /// Marks the objects that the cluster was created with as the add-on's.

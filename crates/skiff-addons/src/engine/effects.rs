@@ -3,14 +3,14 @@
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skiff_provider::NodeFile;
 use skiff_spec::plan::PortMapping;
 
-use super::blockers::pods_of;
+use super::workloads::{pods_of, restart_stuck};
 use super::{Engine, Identity};
 use crate::addon::definition::{File, Patch};
 
@@ -44,7 +44,7 @@ impl Engine<'_> {
             let mut effects = record.effects;
             for gone in effects.archives.extract_if(.., |archive| !archive.exists()) {
                 self.reporter.warn(&format!(
-                    "{node} lacks an image of {}: {} is gone",
+                    "{node} lacks an image of {}: {} is gone; put it back and enable the add-on again",
                     record.name,
                     gone.display()
                 ));
@@ -55,7 +55,7 @@ impl Engine<'_> {
             // A DaemonSet's pod may have asked for its image before it was there.
             let mut pods = pods_of(&self.client, &record.objects)?;
             pods.retain(|pod| pod["spec"]["nodeName"] == node);
-            self.restart_stuck(&pods)?;
+            restart_stuck(&self.client, &pods)?;
         }
         Ok(())
     }
@@ -63,7 +63,7 @@ impl Engine<'_> {
     pub(super) fn load_images(&self, effects: &Effects, nodes: &[&str]) -> Result<()> {
         let built = effects.packages.iter().map(|package| self.store.addon_image(package, self.reporter));
         for archive in built.chain(effects.archives.iter().cloned().map(Ok)) {
-            let file = fs_err::File::open(archive?)?.into_parts().0;
+            let file = fs_err::File::open(archive?)?.into_file();
             skiff_cluster::load::archive(self.cluster.provider(), nodes, file, &self.store, self.reporter)?;
         }
         Ok(())
@@ -118,13 +118,9 @@ impl Engine<'_> {
     /// Refuses to write over a file that the add-on did not make.
     pub(super) fn ensure_files_are_free(&self, files: &[File], old: &Effects) -> Result<()> {
         for file in files.iter().filter(|file| old.files.iter().all(|own| own.path != file.path)) {
-            anyhow::ensure!(
-                Path::new(&file.path).is_absolute(),
-                "files: {:?} is not an absolute path",
-                file.path
-            );
+            ensure!(Path::new(&file.path).is_absolute(), "files: {:?} is not an absolute path", file.path);
             let node = self.control_plane()?;
-            anyhow::ensure!(
+            ensure!(
                 self.cluster.run(node, &["test", "-e", &file.path]).is_err(),
                 "{node} has a file {} already; remove it with `skiff exec`, or edit the add-on",
                 file.path

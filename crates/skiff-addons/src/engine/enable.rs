@@ -1,38 +1,37 @@
 //! `enable`: render, record, apply, wait until it works; on failure, take everything back.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use skiff_kube::object::has_condition;
 use skiff_spec::step;
 
 use super::apply::Step;
-use super::blockers::{Sight, Watcher, pods_of};
-use super::health::{Check, takes_time};
+use super::health::Check;
 use super::identity::{DEFINITION, NAMESPACE};
+use super::readiness::takes_time;
 use super::record::{Record, State};
 use super::render::{Objects, Template};
 use super::wait::Deadline;
+use super::watcher::{Sight, Watcher};
+use super::workloads::{pods_of, restart_stuck};
 use super::{Engine, Identity, Outcome};
 use crate::addon::definition::Presence;
 use crate::{Addon, Request};
 
-/// How long a rollback waits for what it deleted. Whatever takes longer finishes by itself.
-const ROLLBACK_WAIT: Duration = Duration::from_secs(8);
-
-/// What one add-on was like before `enable` touched it.
-struct Attempt {
+/// What `enable` is to do to one add-on, and what that was like before.
+pub(super) struct Attempt {
     /// What was in the cluster; `None` if nothing was recorded.
-    earlier: Option<Record>,
-    record: Record,
+    pub earlier: Option<Record>,
+    pub record: Record,
+    /// The stages of [`Objects`].
     before: Vec<Step>,
     main: Vec<Step>,
     after: Vec<Step>,
 }
 
 impl Attempt {
-    fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
+    pub(super) fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
         self.before.iter().chain(&self.main).chain(&self.after)
     }
 }
@@ -57,11 +56,15 @@ impl Engine<'_> {
         attempts: &mut Vec<Attempt>,
     ) -> Result<Outcome> {
         let addon = &request.addon;
-        ensure!(!chain.contains(&addon.name.as_str()), "{} require each other", chain.join(" and "));
+        ensure!(
+            !chain.contains(&addon.name.as_str()),
+            "{} require each other; take one out of the other's `requires`",
+            chain.join(" and ")
+        );
         let earlier = self.record(&addon.name)?;
         let enabled = earlier.as_ref().filter(|record| record.is_on());
         if let Some(other) = enabled.filter(|record| record.repository != addon.repository) {
-            anyhow::bail!("{}/{} is enabled; disable it first", other.repository, other.name);
+            bail!("{}/{} is enabled; disable it first", other.repository, other.name);
         }
         if let Some(copy) = addon.edited_copy() {
             self.reporter.note(&format!("Using the edited copy of {} in {}", addon.name, copy.display()));
@@ -92,11 +95,12 @@ impl Engine<'_> {
     ) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for requirement in template.requirements()? {
+            // An add-on of the same repository goes before others of that name.
             let sibling = format!("{}/{}", template.addon.repository, requirement.word());
             let word =
                 if self.catalog.knows(crate::name_in(&sibling)) { &sibling } else { requirement.word() };
             let mut enable = || {
-                let request = Request::parse_one(self.catalog, word, &mut std::iter::empty().peekable())?;
+                let request = Request::parse_word(self.catalog, word)?;
                 if !self.works(&request.addon)? {
                     let outcome = self.enable_with_requirements(&request, chain, attempts)?;
                     ensure!(!matches!(outcome, Outcome::HookFailed(_)), "its hook failed");
@@ -136,6 +140,7 @@ impl Engine<'_> {
         Ok(rendered.notes)
     }
 
+    /// Plans the steps and completes `record`. Nothing is changed yet.
     fn prepare(
         &self,
         addon: &Addon,
@@ -183,7 +188,7 @@ impl Engine<'_> {
         self.run_chart_hooks(&attempt.before, &deadline, &mut watcher)?;
         rest.iter().try_for_each(|step| self.apply(step, &deadline, || watcher.look(&slow).map(drop)))?;
         self.restart_readers(main)?;
-        self.restart_stuck(&earlier_pods)?;
+        restart_stuck(&self.client, &earlier_pods)?;
         self.await_health(&slow, &[], &deadline, &mut watcher)?;
         self.run_chart_hooks(&attempt.after, &deadline, &mut watcher)?;
         self.await_health(&slow, &record.checks, &deadline, &mut watcher)?;
@@ -195,16 +200,6 @@ impl Engine<'_> {
             self.remove(&record.name, &obsolete, false, &deadline)?.into_iter().map(|kept| kept.identity),
         );
         self.save(&record)
-    }
-
-    /// A pod that was stuck before starts afresh, without its back-off.
-    pub(super) fn restart_stuck(&self, earlier_pods: &[serde_json::Value]) -> Result<()> {
-        let is_stuck = |pod: &&serde_json::Value| {
-            !has_condition(pod, "Ready")
-                && pod["spec"]["restartPolicy"] == "Always"
-                && pod["metadata"]["ownerReferences"].is_array()
-        };
-        earlier_pods.iter().filter(is_stuck).try_for_each(|pod| Identity::pod(pod).delete(&self.client))
     }
 
     fn run_chart_hooks(
@@ -236,52 +231,6 @@ impl Engine<'_> {
             let Sight { hindered, unproven } = watcher.look(objects)?;
             Ok(hindered.or(pending).or(unproven))
         })
-    }
-
-    /// Takes back `attempts`, and says in the error how that went.
-    fn roll_back_all(&self, attempts: &[Attempt], error: anyhow::Error, name: &str) -> anyhow::Error {
-        if attempts.is_empty() {
-            return error.context(format!("cannot enable {name}"));
-        }
-        self.reporter.begin("Rolling back");
-        let failures: Vec<_> =
-            attempts.iter().rev().filter_map(|attempt| self.roll_back(attempt).err()).collect();
-        self.reporter.end(failures.is_empty());
-        if failures.is_empty() {
-            return error.context(format!("cannot enable {name}, so it was rolled back"));
-        }
-        for failure in failures {
-            self.reporter.warn(&format!(
-                "The rollback is incomplete; `skiff disable {name}` finishes it: {failure:#}"
-            ));
-        }
-        error.context(anyhow!("cannot enable {name}"))
-    }
-
-    fn roll_back(&self, attempt: &Attempt) -> Result<()> {
-        let deadline = Deadline::uninterrupted(ROLLBACK_WAIT);
-        let mut made = Vec::new();
-        for step in attempt.steps().rev() {
-            match &step.found {
-                Some(earlier) => {
-                    self.restore(&step.identity, earlier, &Deadline::uninterrupted(self.timeout))?
-                }
-                None => made.push(step.identity.clone()),
-            }
-        }
-        self.restart_stuck(&pods_of(&self.client, &attempt.record.objects)?)?;
-        made.iter().try_for_each(|identity| identity.delete(&self.client))?;
-        let earlier = attempt.earlier.clone().unwrap_or_default();
-        self.withdraw(&attempt.record.effects, &earlier.effects)?;
-        self.establish(&earlier.effects)?;
-        attempt
-            .earlier
-            .as_ref()
-            .map_or_else(|| self.forget(&attempt.record.name), |earlier| self.save(earlier))?;
-        if let Err(slow) = self.delete_and_wait(&made, &deadline) {
-            self.reporter.debug(1, &format!("{slow:#}"));
-        }
-        Ok(())
     }
 }
 

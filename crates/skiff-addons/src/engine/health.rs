@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skiff_kube::object::{self, annotation, array, has_condition, text};
+use skiff_kube::object::{self, annotation, is_terminating};
 
-use super::identity::{DEFINITION, is_terminating};
+use super::readiness::{condition_unmet, unready};
 use super::wait::{Pending, first_pending};
 use super::{Engine, Identity, NODES};
 
@@ -118,54 +118,6 @@ impl Engine<'_> {
             }
         })
     }
-}
-
-/// Kinds that are ready only some time after they are made.
-pub(super) fn takes_time(identity: &Identity) -> bool {
-    let kinds =
-        ["APIService", DEFINITION, "DaemonSet", "Deployment", "Job", "Pod", "ReplicaSet", "StatefulSet"];
-    kinds.contains(&identity.kind.as_str())
-}
-
-/// Why an object is not ready.
-fn unready(kind: &str, object: &Value) -> Option<String> {
-    let count = |field: &str| object["status"][field].as_u64().unwrap_or(0);
-    let replicas = object["spec"]["replicas"].as_u64().unwrap_or(1);
-    let on_delete = text(object, "/spec/updateStrategy/type") == "OnDelete";
-    let (wanted, ready, updated, all) = match kind {
-        "Deployment" | "StatefulSet" => {
-            (replicas, count("availableReplicas"), count("updatedReplicas"), count("replicas"))
-        }
-        "ReplicaSet" => (replicas, count("availableReplicas"), replicas, count("replicas")),
-        "DaemonSet" => {
-            let wanted = count("desiredNumberScheduled");
-            (wanted, count("numberAvailable"), count("updatedNumberScheduled"), wanted)
-        }
-        "Job" => return condition_unmet(object, "Complete"),
-        "Pod" if object["status"]["phase"] == "Succeeded" => return None,
-        "Pod" if object["spec"]["restartPolicy"] != "Always" => return Some("not finished".to_owned()),
-        "Pod" => return condition_unmet(object, "Ready"),
-        "APIService" => return condition_unmet(object, "Available"),
-        DEFINITION => return condition_unmet(object, "Established"),
-        _ => return None,
-    };
-    let updated = if on_delete { all } else { updated };
-    if count("observedGeneration") < object["metadata"]["generation"].as_u64().unwrap_or(0) {
-        Some("its controller has not seen it".to_owned())
-    } else if kind == "DaemonSet" && wanted == 0 {
-        Some("no node fits it".to_owned())
-    } else if ready < wanted {
-        Some(format!("{ready} of {wanted} pods ready"))
-    } else {
-        (updated < wanted || all > updated).then(|| "old pods are still being replaced".to_owned())
-    }
-}
-
-fn condition_unmet(object: &Value, kind: &str) -> Option<String> {
-    let said = array(object, "/status/conditions").iter().find(|condition| condition["type"] == kind);
-    let message = said.map(|condition| text(condition, "/message")).filter(|message| !message.is_empty());
-    (!has_condition(object, kind))
-        .then(|| message.map_or(format!("not {kind}"), |message| format!("not {kind} ({message})")))
 }
 
 fn http_pending(url: &str, host: Option<&str>, status: u16) -> Pending {

@@ -11,6 +11,7 @@ use skiff_kube::{ApiError, Client};
 pub(super) const DEFINITION: &str = "CustomResourceDefinition";
 pub(super) const CLAIM: &str = "PersistentVolumeClaim";
 pub(super) const NAMESPACE: &str = "Namespace";
+pub(super) const VOLUME: &str = "PersistentVolume";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,12 +49,8 @@ impl Identity {
     /// Where it lives; `None` when the cluster does not serve its kind.
     pub(super) fn path(&self, client: &Client) -> Result<Option<String>> {
         let metadata = json!({"name": self.name, "namespace": self.namespace});
-        match client
-            .path_of(&json!({"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}))
-        {
-            Err(error) if ApiError::has_code(&error, ApiError::NOT_FOUND) => Ok(None),
-            path => path.map(Some),
-        }
+        let object = json!({"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata});
+        ApiError::allow(ApiError::NOT_FOUND, client.path_of(&object))
     }
 
     pub(super) fn get(&self, client: &Client) -> Result<Option<Value>> {
@@ -64,11 +61,10 @@ impl Identity {
         self.path(client)?.map_or(Ok(()), |path| client.delete(&path))
     }
 
+    /// An object that does not exist needs no patch.
     pub(super) fn patch(&self, client: &Client, merge: &Value) -> Result<()> {
-        match self.path(client)?.map(|path| client.merge_patch(&path, merge)) {
-            Some(Err(error)) if !ApiError::has_code(&error, ApiError::NOT_FOUND) => Err(error),
-            _ => Ok(()),
-        }
+        let Some(path) = self.path(client)? else { return Ok(()) };
+        ApiError::allow(ApiError::NOT_FOUND, client.merge_patch(&path, merge)).map(drop)
     }
 }
 
@@ -87,12 +83,4 @@ impl fmt::Display for Identity {
             namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
         }
     }
-}
-
-pub(super) fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub(super) fn uid(object: &Value) -> &str {
-    text(object, "/metadata/uid")
 }

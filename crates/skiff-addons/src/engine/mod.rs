@@ -1,21 +1,27 @@
 //! Enables, checks and disables add-ons on one cluster.
 
 mod apply;
-mod blockers;
 mod chart;
 mod disable;
+mod discovery;
 mod effects;
 mod enable;
 mod health;
+mod hindrance;
 mod hooks;
 mod identity;
 mod ports;
+mod readiness;
 mod record;
 mod remove;
 mod render;
 mod reset;
+mod rollback;
 mod status;
+mod volumes;
 mod wait;
+mod watcher;
+mod workloads;
 
 use std::fs::{File, TryLockError};
 use std::time::Duration;
@@ -83,7 +89,7 @@ impl<'a> Engine<'a> {
         if std::env::var_os(SKIP_LOCK).is_some() {
             return Ok(None);
         }
-        let file = fs_err::File::create(self.cluster.dir().join("addons.lock"))?.into_parts().0;
+        let file = fs_err::File::create(self.cluster.dir().join("addons.lock"))?.into_file();
         let waiting = || match file.try_lock() {
             Ok(()) => Ok(None),
             Err(TryLockError::WouldBlock) => {

@@ -54,7 +54,9 @@ impl Engine<'_> {
         let protocols = port.protocols.clone().unwrap_or(vec![Protocol::Tcp]);
         let mut pairs = Vec::new();
         for offset in 0..u16::from(port.count.unwrap_or(1)) {
-            let shifted = |first: u16| first.checked_add(offset).context("ports end at 65535");
+            let shifted = |first: u16| {
+                first.checked_add(offset).context("ports end at 65535; lower `count` or the first port")
+            };
             let node = shifted(port.node)?;
             let host = match port.host {
                 Some(host) => {
@@ -152,5 +154,5 @@ fn any_port(node: u16, own: &[PortMapping], chosen: &[PortMapping]) -> Result<u1
     };
     earlier
         .or_else(|| ANY_PORT.into_iter().find(is_free))
-        .with_context(|| format!("no port in {ANY_PORT:?} is free"))
+        .with_context(|| format!("no port in {ANY_PORT:?} is free; stop what listens on some of them"))
 }

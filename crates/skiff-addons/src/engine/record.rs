@@ -11,7 +11,9 @@ use skiff_kube::object::{self, text};
 use super::effects::Effects;
 use super::health::Check;
 use super::{Engine, Identity};
-use crate::arguments::Values;
+use crate::Addon;
+use crate::addon::definition::Presence;
+use crate::arguments::{Values, complete};
 
 const FORMAT: u64 = 1;
 /// Secrets, because arguments may be passwords.
@@ -52,7 +54,7 @@ impl Record {
         self.state != State::Disabled
     }
 
-    pub(super) fn is_of(&self, addon: &crate::Addon) -> bool {
+    pub(super) fn is_of(&self, addon: &Addon) -> bool {
         self.name == addon.name && self.repository == addon.repository
     }
 
@@ -81,6 +83,20 @@ impl Engine<'_> {
 
     pub(super) fn record(&self, name: &str) -> Result<Option<Record>> {
         Ok(self.records()?.into_iter().find(|record| record.name == name))
+    }
+
+    /// What stands for a record when there is none: a new cluster has the objects of its initial add-ons.
+    pub(super) fn implied_record(&self, addon: &Addon) -> Result<Record> {
+        let mut record =
+            Record { name: addon.name.clone(), repository: addon.repository.clone(), ..Record::default() };
+        if addon.definition.presence == Presence::Initially {
+            let template = self.template(addon, complete(&addon.definition.arguments, &Values::new())?)?;
+            record.objects = self.render_objects(&template, true)?.main.iter().map(Identity::of).collect();
+            if !record.objects.is_empty() {
+                record.state = State::Enabled;
+            }
+        }
+        Ok(record)
     }
 
     pub(super) fn save(&self, record: &Record) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Turns an add-on's templates into what is to be made on this cluster. Nothing is changed here.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -13,7 +13,8 @@ use super::{Engine, Identity};
 use crate::Addon;
 use crate::addon::definition::{self, Expectation, Include, Port, Requirement, Rewrite};
 use crate::arguments::Values;
-use crate::template::{Scope, as_text};
+use crate::template::Scope;
+use crate::text::as_text;
 
 /// An add-on with the values that its templates may name.
 pub(super) struct Template<'a> {
@@ -29,6 +30,15 @@ pub(super) struct Objects {
     pub main: Vec<Value>,
     /// A chart's hooks that run once the main objects work.
     pub after: Vec<Value>,
+}
+
+impl Objects {
+    /// Adds a main object, in place of an earlier one of the same kind and name.
+    pub(super) fn put(&mut self, object: Value) {
+        let identity = Identity::of(&object);
+        self.main.retain(|earlier| Identity::of(earlier) != identity);
+        self.main.push(object);
+    }
 }
 
 pub(super) struct Rendered {
@@ -161,8 +171,7 @@ impl Engine<'_> {
         }
         // A manifest takes the place of the same object from the chart.
         for object in template.manifests()? {
-            objects.main.retain(|earlier| Identity::of(earlier) != Identity::of(&object));
-            objects.main.push(object);
+            objects.put(object);
         }
         for rewrite in template.section::<Vec<_>>("rewrites", &definition.rewrites)? {
             apply_rewrite(&rewrite, &mut objects.main)?;
@@ -198,7 +207,7 @@ fn apply_rewrite(rewrite: &Rewrite, objects: &mut [Value]) -> Result<()> {
     let object = objects.iter_mut().find(|object| object["kind"] == *kind && object::name(object) == name);
     match object.and_then(|object| object.pointer_mut(field)) {
         Some(Value::String(text)) if text.contains(find) => *text = text.replace(find, replace),
-        _ => anyhow::bail!("rewrites: the add-on has no {kind} {name} with {find:?} in {field}"),
+        _ => bail!("rewrites: the add-on has no {kind} {name} with {find:?} in {field}"),
     }
     Ok(())
 }

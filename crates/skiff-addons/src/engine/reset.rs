@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use skiff_kube::object::{self, array, text};
 use skiff_spec::step;
 
+use super::discovery::collection_of;
 use super::identity::{DEFINITION, NAMESPACE};
-use super::remove::{VOLUMES, collection_of};
+use super::volumes::VOLUMES;
 use super::{Engine, Identity};
 use crate::Request;
-use crate::addon::definition::Presence;
 
 const OWN_NAMESPACES: [&str; 5] =
     ["default", "kube-node-lease", "kube-public", "kube-system", "local-path-storage"];
@@ -39,35 +39,26 @@ impl Engine<'_> {
     /// into `kube-system` stays, as it cannot be told from a pod network that the cluster depends on.
     pub fn reset(&self) -> Result<()> {
         let lock = self.lock()?;
-        let is_initial = |name: &str| {
-            self.catalog
-                .addons()
-                .any(|addon| addon.name == name && addon.definition.presence == Presence::Initially)
-        };
         let records = self.records()?;
-        let (initial, optional): (Vec<_>, Vec<_>) =
-            records.iter().map(|record| record.name.as_str()).partition(|name| is_initial(name));
+        let (initial, optional): (Vec<_>, Vec<_>) = records
+            .iter()
+            .map(|record| record.name.as_str())
+            .partition(|name| self.catalog.initial(name).is_some());
         for name in self.disabling_order(&optional)? {
             self.disable_locked(&name, false)?;
         }
         step(self.reporter, "Deleting workloads, definitions and namespaces", || self.empty_cluster())?;
         optional.iter().try_for_each(|name| self.forget(name))?;
         drop(lock);
-        for addon in self.catalog.addons().filter(|addon| {
-            addon.definition.presence == Presence::Initially && initial.contains(&addon.name.as_str())
-        }) {
-            self.enable(&Request {
-                addon: addon.clone(),
-                given: Some(Default::default()),
-                hook_arguments: Vec::new(),
-            })?;
+        for addon in initial.iter().filter_map(|name| self.catalog.initial(name)) {
+            self.enable(&Request::with_defaults(addon.clone()))?;
         }
         Ok(())
     }
 
     fn empty_cluster(&self) -> Result<()> {
         let deadline = self.deadline();
-        let in_system = self.accounts_in_use()?;
+        let in_system = self.system_roles_and_bindings()?;
         for (version, kind, resource) in GLOBAL {
             for item in self.client.list(&format!("/apis/{version}/{resource}"))? {
                 if !is_the_clusters(kind, &item, &in_system) {
@@ -83,7 +74,7 @@ impl Engine<'_> {
         let namespaces = self.client.list("/api/v1/namespaces")?;
         let users = namespaces.iter().filter(|item| !OWN_NAMESPACES.contains(&object::name(item)));
         doomed.extend(users.map(|item| Identity::listed("v1", NAMESPACE, item)));
-        doomed.extend(self.contents("default")?.into_iter().filter(|found| found.name != "kubernetes"));
+        doomed.extend(self.contents("default")?);
         doomed.iter().try_for_each(|identity| identity.delete(&self.client))?;
 
         self.end_pods()?;
@@ -115,7 +106,7 @@ impl Engine<'_> {
     }
 
     /// The roles and bindings that give rights to accounts in `kube-system`.
-    fn accounts_in_use(&self) -> Result<Vec<String>> {
+    fn system_roles_and_bindings(&self) -> Result<Vec<String>> {
         let bindings = self.client.list("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings")?;
         let in_use = bindings.iter().filter(|binding| {
             array(binding, "/subjects").iter().any(|subject| subject["namespace"] == "kube-system")

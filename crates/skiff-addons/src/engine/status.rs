@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::Engine;
-use super::blockers::Watcher;
 use super::record::{Record, State};
+use super::watcher::Watcher;
 use crate::Addon;
 use crate::addon::definition::Presence;
 

@@ -5,40 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
-use skiff_kube::object::{self, array, condition, has_condition, text};
+use skiff_kube::Client;
+use skiff_kube::object::{self, array, condition, has_condition, is_terminating, text, uid};
 use skiff_kube::url::with_query;
-use skiff_kube::{Client, selector};
 
 use super::Identity;
-use super::identity::{is_terminating, uid};
+use super::hindrance::{Hindrance, LONG, PULL, SHORT, START};
 use super::wait::Pending;
+use super::workloads::workloads;
 
-/// How long a hindrance may last: never; long enough for a second try; long enough for something else to come up.
-const NONE: Duration = Duration::ZERO;
-const SHORT: Duration = Duration::from_secs(12);
-const LONG: Duration = Duration::from_secs(60);
 /// How long a container with no readiness probe must stay up to count as working.
 const PROOF: Duration = Duration::from_secs(4);
-
-const PULL: &str = "cannot get its image";
-const START: &str = "cannot start a container";
-
-/// Something that stands in the way of one object.
-struct Hindrance {
-    /// Follows the object's name in a sentence.
-    what: &'static str,
-    detail: String,
-    grace: Duration,
-    advice: &'static str,
-    /// The container whose log tells more.
-    container: Option<String>,
-}
-
-impl Hindrance {
-    fn new(what: &'static str, detail: &str, grace: Duration, advice: &'static str) -> Self {
-        Self { what, detail: detail.to_owned(), grace, advice, container: None }
-    }
-}
+/// To the API server, no name means the pod's only container.
+const ONLY_CONTAINER: &str = "";
 
 /// What one look at an add-on's pods showed.
 #[derive(Default)]
@@ -88,10 +67,12 @@ impl<'a> Watcher<'a> {
         Ok(sight)
     }
 
+    /// The time since `key` was first asked about.
     fn age(&mut self, key: String) -> Duration {
         self.since.entry(key).or_insert_with(Instant::now).elapsed()
     }
 
+    /// What to wait for while `hindrance` may still clear; an error once it will not.
     fn weigh(&mut self, subject: &Identity, hindrance: Option<Hindrance>) -> Result<Pending> {
         let Some(hindrance) = hindrance else { return Ok(None) };
         let statement = format!("{subject} {}", hindrance.what);
@@ -107,8 +88,8 @@ impl<'a> Watcher<'a> {
         if !is_settled {
             return Ok(Some(format!("{subject}, which {}: {detail}", hindrance.what)));
         }
-        let evidence =
-            format!("{detail}\n{}", printable(&self.last_log_lines(subject, hindrance.container.as_deref())));
+        let log = hindrance.container.map(|container| self.last_log_lines(subject, &container));
+        let evidence = format!("{detail}\n{}", printable(&log.unwrap_or_default()));
         bail!("{statement}: {}\n{}", evidence.trim_end().replace('\n', "\n    "), hindrance.advice)
     }
 
@@ -134,13 +115,8 @@ impl<'a> Watcher<'a> {
             Hindrance::new("cannot make its pods", detail, SHORT, "Correct the add-on's manifest.")
         };
         if let Some(why) = message("Failed").or(message("FailureTarget")) {
-            let log = pods.last().map(|pod| self.last_log_lines(&Identity::pod(pod), Some("")));
-            return Some(Hindrance::new(
-                "failed",
-                &format!("{why}\n{}", log.unwrap_or_default()),
-                NONE,
-                "Correct its command.",
-            ));
+            let log = pods.last().map(|pod| self.last_log_lines(&Identity::pod(pod), ONLY_CONTAINER));
+            return Some(Hindrance::failed(&format!("{why}\n{}", log.unwrap_or_default())));
         }
         if let Some(why) = message("ReplicaFailure") {
             return Some(no_pods(why));
@@ -155,19 +131,15 @@ impl<'a> Watcher<'a> {
     fn pod_hindrance(&self, pod: &Value, others_starting: bool) -> Option<Hindrance> {
         if let Some(found) = condition(pod, "PodScheduled").filter(|found| found["reason"] == "Unschedulable")
         {
-            return Some(unschedulable(text(found, "/message")));
+            return Some(Hindrance::unschedulable(text(found, "/message")));
         }
         if let Some(hindrance) =
-            containers(pod).find_map(|status| container_hindrance(status, others_starting))
+            containers(pod).find_map(|status| Hindrance::of_container(status, others_starting))
         {
             return Some(hindrance);
         }
         match text(pod, "/status/phase") {
-            "Failed" => {
-                let failed =
-                    Hindrance::new("failed", text(pod, "/status/message"), NONE, "Correct its command.");
-                Some(Hindrance { container: Some(String::new()), ..failed })
-            }
+            "Failed" => Some(Hindrance::failed(text(pod, "/status/message")).with_log_of(ONLY_CONTAINER)),
             "Pending" if !has_condition(pod, "PodReadyToStartContainers") => {
                 let detail =
                     self.warning(pod, &["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"])?;
@@ -186,9 +158,9 @@ impl<'a> Watcher<'a> {
         Some(text(latest, "/message").to_owned())
     }
 
-    /// An empty name stands for the pod's only container.
-    fn last_log_lines(&self, pod: &Identity, container: Option<&str>) -> String {
-        let read = |container, previous| {
+    /// Of the container's current run, else of the one before; empty if neither can be read.
+    fn last_log_lines(&self, pod: &Identity, container: &str) -> String {
+        let read = |previous| {
             let path = format!("/api/v1/namespaces/{}/pods/{}/log", pod.namespace, pod.name);
             let query = [
                 ("container", container),
@@ -198,34 +170,8 @@ impl<'a> Watcher<'a> {
             ];
             self.client.get_text(&with_query(&path, &query)).ok().filter(|log| !log.is_empty())
         };
-        container.and_then(|name| read(name, "false").or_else(|| read(name, "true"))).unwrap_or_default()
+        read("false").or_else(|| read("true")).unwrap_or_default()
     }
-}
-
-/// The pods of the workloads among `objects`.
-pub(super) fn pods_of(client: &Client, objects: &[Identity]) -> Result<Vec<Value>> {
-    Ok(workloads(client, objects)?.into_iter().flat_map(|(_, pods)| pods).collect())
-}
-
-/// The workloads among `objects` that exist, each with its pods.
-fn workloads(client: &Client, objects: &[Identity]) -> Result<Vec<(Value, Vec<Value>)>> {
-    let kinds = ["DaemonSet", "Deployment", "Job", "Pod", "ReplicaSet", "StatefulSet"];
-    let mut found = Vec::new();
-    for identity in objects.iter().filter(|identity| kinds.contains(&identity.kind.as_str())) {
-        let Some(workload) = identity.get(client)? else { continue };
-        let pods = if identity.kind == "Pod" {
-            vec![workload.clone()]
-        } else {
-            let collection = format!("/api/v1/namespaces/{}/pods", object::namespace(&workload));
-            let labels = selector::to_query(&workload["spec"]["selector"]);
-            let mut pods = client.list(&with_query(&collection, &[("labelSelector", &labels)]))?;
-            // A user's pod may have the same labels.
-            pods.retain(|pod| text(pod, "/metadata/ownerReferences/0/name").starts_with(&identity.name));
-            pods
-        };
-        found.push((workload, pods));
-    }
-    Ok(found)
 }
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
@@ -236,56 +182,7 @@ fn restarts(pod: &Value) -> u64 {
     containers(pod).filter_map(|status| status["restartCount"].as_u64()).sum()
 }
 
-fn unschedulable(message: &str) -> Hindrance {
-    let may_pass =
-        ["PersistentVolumeClaim", "free ports", "node.kubernetes.io/", "pod affinity", "anti-affinity"];
-    let grace = if may_pass.iter().any(|phrase| message.contains(phrase)) { LONG } else { SHORT };
-    let advice = "Change what the pod asks for, or add a node that fits with `skiff create node`.";
-    Hindrance::new("cannot be scheduled", message, grace, advice)
-}
-
-/// While `others_starting`, a container may be crashing for want of one of them, and gets more tries.
-fn container_hindrance(status: &Value, others_starting: bool) -> Option<Hindrance> {
-    let (reason, message) = (text(status, "/state/waiting/reason"), text(status, "/state/waiting/message"));
-    let ended = [&status["state"]["terminated"], &status["lastState"]["terminated"]]
-        .into_iter()
-        .find(|end| end.is_object());
-    let start = |detail, grace| Hindrance::new(START, detail, grace, "Correct the pod's manifest.");
-    match reason {
-        "InvalidImageName" | "ErrImageNeverPull" | "ErrImagePull" | "ImagePullBackOff" => {
-            let settled =
-                ["not found", "manifest unknown", "denied", "invalid reference", "pull policy of Never"];
-            let grace = if settled.iter().any(|phrase| message.contains(phrase)) { NONE } else { SHORT };
-            let detail = format!("{} ({reason}): {message}", text(status, "/image"));
-            Some(Hindrance::new(
-                PULL,
-                &detail,
-                grace,
-                "Correct the image's name, or load it with `skiff load`.",
-            ))
-        }
-        "CreateContainerError" | "RunContainerError" => Some(start(message, SHORT)),
-        "CreateContainerConfigError" => Some(start(message, if others_starting { LONG } else { SHORT })),
-        _ => {
-            let (ended, restarts) = (ended?, status["restartCount"].as_u64().unwrap_or(0));
-            let is_down = reason == "CrashLoopBackOff" || status["state"]["terminated"].is_object();
-            let has_finished = reason.is_empty() && ended["exitCode"] == 0;
-            if !is_down || has_finished {
-                return None;
-            }
-            let name = text(status, "/name");
-            let how = format!("{} {}", text(ended, "/reason"), text(ended, "/message"));
-            let detail =
-                format!("CrashLoopBackOff: {name} exited with code {} ({})", ended["exitCode"], how.trim());
-            let grace = if restarts >= if others_starting { 4 } else { 2 } { NONE } else { Duration::MAX };
-            let crash =
-                Hindrance::new("keeps crashing", &detail, grace, "Correct its command or configuration.");
-            Some(Hindrance { container: Some(name.to_owned()), ..crash })
-        }
-    }
-}
-
 /// Pods write what they like; none of it may steer the terminal.
 fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
+    text.lines().map(skiff_diagnose::printable).collect::<Vec<_>>().join("\n")
 }
