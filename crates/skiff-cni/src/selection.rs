@@ -50,7 +50,7 @@ pub fn parse(annotation: &str, home: &str) -> Result<Vec<Selection>> {
     let mut selections: Vec<Selection> = if annotation.trim().is_empty() {
         Vec::new()
     } else if annotation.contains(['[', '{', '"']) {
-        serde_json::from_str(annotation).context("it is not a JSON list of networks")?
+        parse_json(annotation).context("it is not a JSON list of networks")?
     } else {
         annotation.split(',').map(parse_item).collect::<Result<_>>()?
     };
@@ -65,6 +65,15 @@ pub fn parse(annotation: &str, home: &str) -> Result<Vec<Selection>> {
         "default-route allows one gateway for each IP family"
     );
     Ok(selections)
+}
+
+/// Reads as Go does: each item is an object, null is the same as absent, and the last of two equal keys wins.
+fn parse_json(annotation: &str) -> serde_json::Result<Vec<Selection>> {
+    let read = |mut fields: Map<String, Value>| {
+        fields.retain(|_, value| !value.is_null());
+        serde_json::from_value(fields.into())
+    };
+    serde_json::from_str::<Vec<_>>(annotation)?.into_iter().map(read).collect()
 }
 
 fn parse_item(item: &str) -> Result<Selection> {
@@ -200,6 +209,12 @@ mod tests {
     }
 
     #[test]
+    fn nulls_and_repeated_keys_are_read_as_multus_reads_them() {
+        let annotation = r#"[{"name": "old", "name": "a", "namespace": null}]"#;
+        assert_eq!(parse(annotation, "home").unwrap(), parse("home/a", "other").unwrap());
+    }
+
+    #[test]
     fn invalid_annotations_are_refused() {
         for annotation in [
             "a,,b",
@@ -210,6 +225,7 @@ mod tests {
             "a@sixteen-bytes-xx",
             "a@x y",
             r#"{"name": "a"}"#,
+            r#"[["a"]]"#,
             r#"[{"namespace": "a"}]"#,
             r#"[{"name": "../a"}]"#,
             r#"[{"name": "a", "ips": ["10.0.0.1;X=y"]}]"#,
