@@ -123,6 +123,11 @@ mod tests {
         assert_eq!(["/proc/sys/net", "/proc/fs"].map(source), ["new", "inner"]);
     }
 
+    #[test]
+    fn the_kernels_own_table_is_followed() {
+        assert_eq!(holding(&read().unwrap(), Path::new("/proc/1")).unwrap().fs_type, "proc");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
