@@ -39,3 +39,16 @@ pub fn allow_missing(removal: std::io::Result<()>) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_gets_its_input_and_its_complaint_is_kept() {
+        run("grep", &["-x", "rule"], "rule\n").unwrap();
+        let error =
+            run("sh", &["-c", "echo no such table >&2; exit 1"], &"unread\n".repeat(1 << 18)).unwrap_err();
+        assert!(error.to_string().contains("no such table"), "{error}");
+    }
+}

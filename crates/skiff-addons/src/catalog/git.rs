@@ -31,3 +31,22 @@ fn git(dir: &Path, arguments: &[&str]) -> Result<String> {
     }
     Ok(Runner::new(&Silent, LONG).output(command.current_dir(dir))?.trim().to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reference_is_checked_out_and_a_wrong_one_is_named() {
+        let (origin, work) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let run = |line: &str| git(origin.path(), &line.split(' ').collect::<Vec<_>>()).unwrap();
+        let commit = "-c user.name=a -c user.email=a@a.test commit --no-gpg-sign --allow-empty -m a";
+        for line in ["init", commit, "branch earlier", commit] {
+            run(line);
+        }
+        let clone_at =
+            |reference| clone(origin.path().to_str().unwrap(), Some(reference), work.path(), reference);
+        assert_eq!(clone_at("earlier").unwrap(), run("rev-parse --short HEAD^"));
+        assert!(clone_at("absent").unwrap_err().to_string().contains("absent"));
+    }
+}
