@@ -50,7 +50,7 @@ pub fn parse(annotation: &str, home: &str) -> Result<Vec<Selection>> {
     let mut selections: Vec<Selection> = if annotation.trim().is_empty() {
         Vec::new()
     } else if annotation.contains(['[', '{', '"']) {
-        serde_json::from_str(annotation).context("it is not a JSON list of networks")?
+        parse_json(annotation).context("it is not a JSON list of networks")?
     } else {
         annotation.split(',').map(parse_item).collect::<Result<_>>()?
     };
@@ -65,6 +65,15 @@ pub fn parse(annotation: &str, home: &str) -> Result<Vec<Selection>> {
         "default-route allows one gateway for each IP family"
     );
     Ok(selections)
+}
+
+/// Reads as Go does: each item is an object, null is the same as absent, and the last of two equal keys wins.
+fn parse_json(annotation: &str) -> serde_json::Result<Vec<Selection>> {
+    let read = |mut fields: Map<String, Value>| {
+        fields.retain(|_, value| !value.is_null());
+        serde_json::from_value(fields.into())
+    };
+    serde_json::from_str::<Vec<_>>(annotation)?.into_iter().map(read).collect()
 }
 
 fn parse_item(item: &str) -> Result<Selection> {
@@ -85,6 +94,7 @@ fn is_label(text: &str) -> bool {
         && text.trim_matches('-') == text
 }
 
+/// What the kernel allows.
 fn is_interface_name(text: &str) -> bool {
     text.len() <= LONGEST_INTERFACE_NAME
         && !matches!(text, "." | "..")
@@ -92,6 +102,7 @@ fn is_interface_name(text: &str) -> bool {
             .contains(|letter: char| letter.is_whitespace() || letter.is_control() || "/:".contains(letter))
 }
 
+/// The forms and lengths of Go's `net.ParseMAC`, which the plugins use.
 fn is_hardware_address(text: &str) -> bool {
     let (groups, width): (Vec<_>, _) = if text.contains('.') {
         (text.split('.').collect(), 4)
@@ -138,11 +149,14 @@ impl Selection {
         for ip in self.ips.iter().flatten() {
             ensure!(
                 ip.parse::<IpAddr>().is_ok() || ip.parse::<IpNet>().is_ok(),
-                "{ip:?} is not an IP address"
+                "{ip:?} is not an IP address, such as 10.1.1.11/24"
             );
         }
         for address in self.mac.iter().chain(&self.infiniband_guid) {
-            ensure!(is_hardware_address(address), "{address:?} is not a hardware address");
+            ensure!(
+                is_hardware_address(address),
+                "{address:?} is not a hardware address, such as 02:00:00:00:00:01"
+            );
         }
         Ok(())
     }
@@ -191,7 +205,13 @@ mod tests {
         assert_eq!(selection.args().collect::<Vec<_>>(), ["IP=10.0.0.1/24,fd00::1", "MAC=02:00:00:00:00:01"]);
         let config = selection.runtime_config();
         assert_eq!(config["portMappings"][0]["protocol"], "tcp");
-        assert_eq!(config.keys().collect::<Vec<_>>().len(), 5);
+        assert_eq!(config.len(), 5);
+    }
+
+    #[test]
+    fn nulls_and_repeated_keys_are_read_as_multus_reads_them() {
+        let annotation = r#"[{"name": "old", "name": "a", "namespace": null}]"#;
+        assert_eq!(parse(annotation, "home").unwrap(), parse("home/a", "other").unwrap());
     }
 
     #[test]
@@ -205,6 +225,7 @@ mod tests {
             "a@sixteen-bytes-xx",
             "a@x y",
             r#"{"name": "a"}"#,
+            r#"[["a"]]"#,
             r#"[{"namespace": "a"}]"#,
             r#"[{"name": "../a"}]"#,
             r#"[{"name": "a", "ips": ["10.0.0.1;X=y"]}]"#,
