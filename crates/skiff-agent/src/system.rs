@@ -8,13 +8,11 @@ use anyhow::Result;
 use skiff_image::process::{Runner, SHORT};
 use skiff_spec::Silent;
 
-/// A pod's `PATH` need not include the node's system programs.
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 /// Runs `program` to its end with `input`; a failure carries what it complained about.
 pub fn run(program: &str, args: &[&str], input: &str) -> Result<()> {
     let mut command = Command::new(program);
-    command.args(args).env("PATH", PATH);
+    // A pod's own need not include the node's system programs.
+    command.args(args).env("PATH", skiff_spec::layout::PATH);
     Runner::new(&Silent, SHORT).feed(&mut command, &|stdin| Ok(stdin.write_all(input.as_bytes())?))
 }
 

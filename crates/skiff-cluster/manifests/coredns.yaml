@@ -78,11 +78,14 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 70Mi}
             limits: {memory: 170Mi}
-          readinessProbe:
+          startupProbe:
             httpGet: {path: /ready, port: 8181}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 30
+            failureThreshold: 600
+          readinessProbe:
+            httpGet: {path: /ready, port: 8181}
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /health, port: 8080}
             initialDelaySeconds: 60

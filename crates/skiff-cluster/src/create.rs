@@ -206,7 +206,8 @@ fn start_nodes(
 
 fn bring_up(cluster: &mut Cluster, limit: Duration, reporter: &dyn Reporter) -> Result<()> {
     let mut waiter = Waiter::new(cluster, limit, reporter);
-    let (client, status) = step(reporter, "Starting the control plane", || waiter.api_server())?;
+    let (client, status) =
+        step(reporter, "Starting the control plane", || waiter.api_server_takes_objects())?;
     status.adapted.iter().for_each(|what| reporter.note(&format!("Adapted to {what}")));
     if environment::is_nested() {
         reporter
@@ -221,7 +222,10 @@ fn bring_up(cluster: &mut Cluster, limit: Duration, reporter: &dyn Reporter) -> 
         waiter.until("the system's objects to be accepted", || in_parallel(&contents.groups, apply))
     })?;
     let nodes: Vec<_> = cluster.record.plan.kubernetes_nodes().collect();
-    step(reporter, "Waiting until pods can run", || waiter.usable(&client, &nodes, contents.dns.as_ref()))?;
+    step(reporter, "Waiting until pods can run", || {
+        waiter.until_ready(&client)?;
+        waiter.usable(&client, &nodes, contents.dns.as_ref())
+    })?;
     cluster.update(|record| {
         (record.phase, record.dns, record.kubernetes_version) =
             (Phase::Created, contents.dns, Some(facts.kubernetes_version));

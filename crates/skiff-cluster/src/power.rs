@@ -107,7 +107,7 @@ impl Cluster {
             )
         })?;
         let mut waiter = Waiter::new(self, limit, reporter);
-        let (client, _) = step(reporter, "Starting the control plane", || waiter.api_server())?;
+        let client = step(reporter, "Starting the control plane", || waiter.api_server())?;
         step(reporter, "Waiting until pods can run", || {
             let nodes: Vec<_> = plan.kubernetes_nodes().collect();
             waiter.fresh_reports(&client, &nodes)?;

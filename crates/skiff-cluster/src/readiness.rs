@@ -16,8 +16,20 @@ const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const NOT_FOR_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 impl Waiter<'_> {
-    /// Returns a client, and the status of the first control plane.
-    pub fn api_server(&mut self) -> Result<(Client, Status)> {
+    /// Returns a client once the API server is ready.
+    pub fn api_server(&mut self) -> Result<Client> {
+        let (client, _) = self.api_server_takes_objects()?;
+        self.until_ready(&client)?;
+        Ok(client)
+    }
+
+    pub fn until_ready(&mut self, client: &Client) -> Result<()> {
+        self.until("the API server to be ready", || client.get_text("/readyz").map(drop))
+    }
+
+    /// Returns a client, and the status of the first control plane. A new server stores objects about two seconds
+    /// before it is ready, and idles for one of them.
+    pub fn api_server_takes_objects(&mut self) -> Result<(Client, Status)> {
         let cluster = self.cluster;
         let client = cluster.client()?.with_timeout(std::time::Duration::from_secs(10));
         let first =
@@ -29,7 +41,7 @@ impl Waiter<'_> {
             ensure!(status.facts.is_some(), "its init is {}", status.stage);
             Ok(status)
         })?;
-        self.until("the API server", || client.get_text("/readyz"))?;
+        self.until("the API server", || client.get("/api/v1/namespaces/kube-public"))?;
         Ok((client, status))
     }
 

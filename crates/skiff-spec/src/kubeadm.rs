@@ -7,6 +7,7 @@ mod local;
 mod patch;
 mod repair;
 mod version;
+mod watch_cache;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};

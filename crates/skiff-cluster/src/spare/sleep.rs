@@ -6,10 +6,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, ensure};
 use skiff_kube::Client;
-use skiff_kube::object::{condition, has_condition, name, text};
+use skiff_kube::object::{has_condition, name, text};
 use skiff_provider::in_parallel;
 use skiff_spec::{Reporter, layout};
 
@@ -74,13 +73,15 @@ fn is_awake(client: &Client, node: &str) -> Result<()> {
 /// The controller manager takes any change of the heartbeat as a sign of life. A real fault is left as it is.
 fn renew_heartbeat(client: &Client, node: &str) -> Result<()> {
     let path = format!("/api/v1/nodes/{node}");
-    let object = client.get(&path)?;
-    let complaint = condition(&object, "Ready").map_or("", |ready| text(ready, "/message"));
-    let mut ready = json!({"type": "Ready", "lastHeartbeatTime": record::now()});
+    let mut object = client.get(&path)?;
+    let mut conditions = object["status"]["conditions"].as_array_mut().into_iter().flatten();
+    let ready = conditions.find(|condition| condition["type"] == "Ready").context("it has not reported")?;
+    ready["lastHeartbeatTime"] = record::now().into();
+    let complaint = text(ready, "/message");
     if OVERDUE.iter().any(|words| complaint.contains(words)) && !complaint.contains("network not ready") {
         ready["status"] = "True".into();
         ready["reason"] = "KubeletReady".into();
         ready["message"] = "kubelet is posting ready status".into();
     }
-    client.strategic_patch(&format!("{path}/status"), &json!({"status": {"conditions": [ready]}})).map(drop)
+    client.replace(&format!("{path}/status"), &object).map(drop)
 }

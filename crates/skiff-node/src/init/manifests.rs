@@ -15,7 +15,9 @@ const HELD: &str = "/etc/skiff/held-manifests";
 /// Takes the waiting out of what kubeadm wrote, and drops no check.
 pub fn shorten_start() -> Result<()> {
     for name in ["etcd.yaml"].into_iter().chain(API_SERVER) {
-        edit(&Path::new(layout::MANIFESTS).join(name), probe_every_second)?;
+        edit(&Path::new(layout::MANIFESTS).join(name), |pod| {
+            probe_every_second(pod).and_then(|()| rest_once_ready(pod))
+        })?;
     }
     for name in API_CLIENTS {
         edit(&Path::new(layout::MANIFESTS).join(name), |pod| {
@@ -48,6 +50,13 @@ fn probe_every_second(pod: &mut Value) -> Option<()> {
     probe.remove("initialDelaySeconds");
     probe.extend([("periodSeconds".into(), json!(1)), ("failureThreshold".into(), json!(seconds))]);
     Some(())
+}
+
+/// kubeadm's readiness probes run every second. The kubelet probes at once when a container has started, so the
+/// usual ten seconds delay nothing. A period that the user chose stays.
+fn rest_once_ready(pod: &mut Value) -> Option<()> {
+    let period = pod.pointer_mut("/spec/containers/0/readinessProbe/periodSeconds")?;
+    (*period == 1).then(|| *period = json!(10))
 }
 
 /// Without one, the component spends its first half second making two RSA keys.

@@ -53,7 +53,11 @@ fn cluster(target: Target<'_>) -> Value {
         },
         "apiServer": {
             "certSANs": ["localhost", plan.networking.api_server_address, "127.0.0.1", "::1"],
-            "extraArgs": { "runtime-config": pairs(&plan.runtime_config), "feature-gates": gates },
+            "extraArgs": {
+                "runtime-config": pairs(&plan.runtime_config),
+                "feature-gates": gates,
+                "watch-cache-sizes": super::watch_cache::sizes(),
+            },
         },
         "controllerManager": { "extraArgs": {
             "feature-gates": gates,
@@ -69,9 +73,9 @@ fn cluster(target: Target<'_>) -> Value {
             "leader-elect": alone.then_some(false),
         } },
         "etcd": { "local": { "extraArgs": {
-            // A lone member waits out one election time-out before it serves.
-            "heartbeat-interval": alone.then_some(10),
-            "election-timeout": alone.then_some(100),
+            // A lone member waits out one election time-out before it serves, and wakes for every heartbeat.
+            "heartbeat-interval": alone.then_some(60),
+            "election-timeout": alone.then_some(300),
             "unsafe-no-fsync": plan.ephemeral.then_some(true),
         } } },
     })

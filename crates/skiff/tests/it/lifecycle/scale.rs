@@ -83,6 +83,7 @@ fn skiffs_own_processes_do_not_grow_with_pod_churn() {
     while rounds == 0 || start.elapsed() < Duration::from_secs(60 * setting("SKIFF_TEST_CHURN_MINUTES", 0)) {
         churn();
         rounds += 1;
+        std::thread::sleep(Duration::from_secs(10));
     }
     let last = measure();
     println!(
