@@ -37,6 +37,7 @@ def first_run:
 
 setting, "", ratios,
 breakdown("Phases, in seconds"; "phases"; "^create"; 0),
+breakdown("Starting, restoring and taking over, in seconds"; "phases"; "^(start|restore|spare)"; 0),
 breakdown("Loading an image, in seconds"; "phases"; "load"; 0),
 breakdown("CPU seconds of a create, by program"; "programs"; "^create"; 0.1),
 breakdown("Idle CPU by program, in percent of a core"; "programs"; "^cpu"; 0.1),
