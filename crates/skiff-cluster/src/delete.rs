@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use skiff_kube::kubeconfig;
+use skiff_provider::Machine;
 use skiff_provider::stored::NewerFormat;
 use skiff_spec::Reporter;
 use skiff_spec::plan::{Flavor, ProviderKind};
@@ -50,10 +51,10 @@ fn forget(flavor: Flavor, name: &str, file: Option<&Path>) -> Result<()> {
 
 /// Clears a cluster's directory when no record says whose nodes it has.
 pub(crate) fn delete_unrecorded(home: &Home, name: &str, flavor: Flavor, ask_engines: bool) -> Result<()> {
-    let engines = [ProviderKind::Docker, ProviderKind::Podman]
-        .into_iter()
-        .filter(|kind| ask_engines && skiff_provider::engine::available(*kind).is_ok());
-    for kind in engines.chain(cfg!(target_os = "linux").then_some(ProviderKind::Native)) {
+    let kinds = [ProviderKind::Docker, ProviderKind::Podman, ProviderKind::Native].map(Machine);
+    let may_have_nodes =
+        |machine: &Machine| (ask_engines || machine.is_callers()) && machine.answers().is_ok();
+    for Machine(kind) in kinds.into_iter().filter(may_have_nodes) {
         let provider = providers::open(home, kind, name, flavor)?;
         provider.delete()?;
         empty(&home.cluster_dir(name)?, &*provider)?;

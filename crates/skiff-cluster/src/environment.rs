@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use anyhow::Result;
 use base64::Engine;
 use ipnet::IpNet;
+use skiff_provider::Machine;
 use skiff_spec::plan::ProviderKind;
 use skiff_spec::{Reporter, layout};
 
@@ -20,8 +21,8 @@ pub fn host_proxies(provider: ProviderKind) -> BTreeMap<String, String> {
     let either_case =
         |name: &str| Some((name.to_owned(), read(name).or_else(|| read(&name.to_lowercase()))?));
     let mut proxies: BTreeMap<_, _> = PROXIES.into_iter().filter_map(either_case).collect();
-    if proxies.is_empty() && provider != ProviderKind::Native {
-        proxies = skiff_provider::engine::client_proxies(provider);
+    if proxies.is_empty() {
+        proxies = Machine(provider).proxies();
     }
     if !proxies.is_empty() {
         proxies.extend(either_case(EXCEPTIONS));

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
+use skiff_provider::Machine;
 use skiff_spec::plan::{Plan, PortMapping, Protocol, ProviderKind};
 use skiff_spec::{Fault, Reporter};
 
@@ -18,7 +19,7 @@ const FREE_RANGE: std::ops::Range<u16> = 20_000..30_000;
 /// Refuses a plan whose ports are taken, and fills in those that were left open.
 pub fn assign(plan: &mut Plan, provider: ProviderKind, sources: &BTreeMap<u16, String>) -> Result<()> {
     if let Some(address) =
-        remote_address(provider).filter(|_| plan.networking.api_server_address.is_loopback())
+        Machine(provider).remote_address().filter(|_| plan.networking.api_server_address.is_loopback())
     {
         // The loopback of an engine on another machine is out of reach.
         plan.networking.api_server_address = address;
@@ -50,10 +51,6 @@ fn locate(error: anyhow::Error, source: &str) -> anyhow::Error {
     }
 }
 
-fn remote_address(provider: ProviderKind) -> Option<std::net::IpAddr> {
-    (provider != ProviderKind::Native).then(|| skiff_provider::engine::remote_address(provider)).flatten()
-}
-
 /// `port`, with a free host port if it has none.
 pub fn claim(port: PortMapping, provider: ProviderKind, taken: &[PortMapping]) -> Result<PortMapping> {
     if port.host_port == 0 {
@@ -66,11 +63,13 @@ pub fn claim(port: PortMapping, provider: ProviderKind, taken: &[PortMapping]) -
         return claim(candidates.find(is_free).context("there is no free port")?, provider, taken);
     }
     match try_bind(&port) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse && remote_address(provider).is_none() => {
+        Err(error)
+            if error.kind() == ErrorKind::AddrInUse && Machine(provider).remote_address().is_none() =>
+        {
             Err(diagnosis::port_taken(&port))
         }
         // An engine binds the port itself, with its own privileges and perhaps on another machine.
-        Err(error) if provider == ProviderKind::Native => {
+        Err(error) if Machine(provider).is_callers() => {
             let advice = match error.kind() {
                 ErrorKind::PermissionDenied => {
                     "choose a port from 1024 up, or lower net.ipv4.ip_unprivileged_port_start"

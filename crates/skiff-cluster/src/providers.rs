@@ -1,8 +1,7 @@
 //! Opening and choosing providers.
 
 use anyhow::{Context, Result};
-use skiff_provider::engine::Engine;
-use skiff_provider::{Provider, Site};
+use skiff_provider::{Machine, Provider, Site};
 use skiff_spec::Reporter;
 use skiff_spec::plan::{Flavor, Plan, ProviderKind};
 
@@ -15,15 +14,7 @@ pub fn open(home: &Home, kind: ProviderKind, name: &str, flavor: Flavor) -> Resu
         dir: home.cluster_dir(name)?,
         cache: home.cache_dir().to_owned(),
     };
-    match kind {
-        #[cfg(target_os = "linux")]
-        ProviderKind::Native => Ok(Box::new(skiff_provider::native::Native::open(site))),
-        #[cfg(not(target_os = "linux"))]
-        ProviderKind::Native => {
-            anyhow::bail!("the native provider needs Linux; use --provider docker or podman")
-        }
-        ProviderKind::Docker | ProviderKind::Podman => Ok(Box::new(Engine::open(kind, site)?)),
-    }
+    Machine(kind).open(site)
 }
 
 /// The provider that was asked for, else the first whose probes pass.
@@ -51,6 +42,6 @@ pub fn choose(
         }
     }
     // An engine that is not even installed says least about what is wrong.
-    failures.sort_by_key(|(kind, _)| *kind != Native && skiff_image::process::find(kind.name()).is_none());
+    failures.sort_by_key(|(kind, _)| !Machine(*kind).is_installed());
     Err(failures.into_iter().next().context("there is no provider")?.1)
 }

@@ -127,6 +127,11 @@ pub trait Provider: Send + Sync {
     /// What the node's first process has printed.
     fn console(&self, node: &str) -> Result<String>;
 
+    /// All that the provider knows about a node, as a JSON list of one.
+    fn describe(&self, node: &NodeInfo) -> Result<String> {
+        Ok(serde_json::to_string_pretty(&[node])?)
+    }
+
     /// Publishes one more port of a running node, now and after every start.
     fn publish(&self, node: &str, port: &PortMapping) -> Result<()>;
 

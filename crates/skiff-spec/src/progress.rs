@@ -1,16 +1,16 @@
 //! How libraries tell the command line what they are doing.
 
-/// Receives progress. Steps do not nest: one ends before the next begins.
+/// Receives progress, and by default drops it. Steps do not nest: one ends before the next begins.
 pub trait Reporter: Send + Sync {
-    fn begin(&self, step: &str);
+    fn begin(&self, _step: &str) {}
     /// What the current step is doing or waiting for; replaces the previous detail.
-    fn detail(&self, text: &str);
-    fn end(&self, succeeded: bool);
+    fn detail(&self, _text: &str) {}
+    fn end(&self, _succeeded: bool) {}
     /// A line that the user should see, such as what skiff adapted.
-    fn note(&self, text: &str);
-    fn warn(&self, text: &str);
+    fn note(&self, _text: &str) {}
+    fn warn(&self, _text: &str) {}
     /// Shown at `--verbosity` `level` or more.
-    fn debug(&self, level: u8, text: &str);
+    fn debug(&self, _level: u8, _text: &str) {}
     /// Whether the user asked to stop. Every wait checks it.
     fn interrupted(&self) -> bool;
 }
@@ -32,12 +32,6 @@ pub fn step<T>(
 pub struct Silent;
 
 impl Reporter for Silent {
-    fn begin(&self, _: &str) {}
-    fn detail(&self, _: &str) {}
-    fn end(&self, _: bool) {}
-    fn note(&self, _: &str) {}
-    fn warn(&self, _: &str) {}
-    fn debug(&self, _: u8, _: &str) {}
     fn interrupted(&self) -> bool {
         false
     }

@@ -6,8 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, TcpListener, UdpSocket};
 use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use serde_json::{Value, json};
+use skiff_provider::Machine;
 use skiff_spec::Fault;
-use skiff_spec::plan::{PortMapping, Protocol, ProviderKind};
+use skiff_spec::plan::{PortMapping, Protocol};
 
 use super::Engine;
 use crate::addon::definition::Port;
@@ -20,7 +21,7 @@ const ANY_PORT: std::ops::Range<u16> = 28000..30000;
 impl Engine<'_> {
     /// Loopback, unless the engine is on another machine, whose loopback is out of reach.
     pub(super) fn listen_address(&self) -> IpAddr {
-        skiff_provider::engine::remote_address(self.cluster.record.provider).unwrap_or(LOOPBACK.into())
+        Machine(self.cluster.record.provider).remote_address().unwrap_or(LOOPBACK.into())
     }
 
     /// The routes that the host needs to reach the nodes and `ranges`; `None` if none would do.
@@ -94,7 +95,7 @@ impl Engine<'_> {
         let refusal = TcpListener::bind((self.listen_address(), host)).err().map(|error| error.kind());
         match (refusal, unprivileged.filter(|&other| other != host)) {
             (Some(ErrorKind::PermissionDenied), Some(other))
-                if self.cluster.record.provider != ProviderKind::Docker =>
+                if !Machine(self.cluster.record.provider).has_privileged_daemon() =>
             {
                 self.reporter.note(&format!("This user may not open port {host}, so port {other} is used."));
                 self.fixed_port(other, None, node, own)

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use skiff_diagnose::{DOCTOR_FILE, Diagnosis, MISSING_FILE, Reader, mask_secrets};
-use skiff_provider::engine;
-use skiff_spec::plan::{ProviderKind, Role};
+use skiff_provider::Machine;
+use skiff_spec::plan::Role;
 
 use super::doctor::{Report, doctor_for};
 use super::survey::Survey;
@@ -59,8 +59,8 @@ fn each<T: Send + Copy>(items: impl IntoIterator<Item = T>, work: impl Fn(T) + S
 }
 
 fn add_nodes(subject: &Subject<'_>, folder: &Folder<'_>) {
-    if subject.kind != ProviderKind::Native {
-        folder.add(format!("{}-info.txt", subject.kind.name()), engine::describe(subject.kind, None));
+    if let Some(account) = Machine(subject.kind).describe() {
+        folder.add(format!("{}-info.txt", subject.kind.name()), account);
     }
     match subject.provider.list() {
         Ok(nodes) => each(&nodes, |node| match node.role {

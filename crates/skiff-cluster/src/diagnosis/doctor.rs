@@ -1,12 +1,10 @@
 //! Runs the probes on the kernel that will run the nodes.
 
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Serialize;
 use skiff_diagnose::printable;
 use skiff_diagnose::probe::{Answer, Check, Request, Scope, Status, boot_id};
-use skiff_provider::{NodeState, engine};
+use skiff_provider::{Machine, NodeState};
 use skiff_spec::plan::{Plan, ProviderKind, ProxyMode};
 use skiff_spec::{Fault, Reporter, layout};
 
@@ -66,7 +64,7 @@ pub(super) fn doctor_for(subject: &Subject<'_>) -> Result<Report> {
         let answer = node_logs::run(provider, &node, &[layout::BINARY, "probe", "host", &request]).ok()?;
         Some(report(kind, serde_json::from_str(&answer).ok()?))
     };
-    (kind != ProviderKind::Native).then(in_node).flatten().map_or_else(|| doctor(home, kind), Ok)
+    (!Machine(kind).is_callers()).then(in_node).flatten().map_or_else(|| doctor(home, kind), Ok)
 }
 
 fn report(kind: ProviderKind, answer: Answer) -> Report {
@@ -80,8 +78,8 @@ pub fn preflight(home: &Home, kind: ProviderKind, plan: &Plan, reporter: &dyn Re
     // A container costs a second, so an engine gets one only for a mode that its kernel may well lack. The
     // watch finds the other causes, in the nodes.
     let unusual_mode = matches!(plan.networking.kube_proxy_mode, ProxyMode::Ipvs | ProxyMode::Nftables);
-    if kind != ProviderKind::Native && !unusual_mode {
-        return engine::available(kind);
+    if !Machine(kind).is_callers() && !unusual_mode {
+        return Machine(kind).answers();
     }
     let checks = probe(home, kind, &request(home, kind, Scope::Blockers).sized_for(plan))?.checks;
     for check in &checks {
@@ -91,27 +89,13 @@ pub fn preflight(home: &Home, kind: ProviderKind, plan: &Plan, reporter: &dyn Re
 }
 
 fn request(home: &Home, kind: ProviderKind, scope: Scope) -> Request {
-    let native = kind == ProviderKind::Native;
-    Request::new(if native { home.data_dir().to_owned() } else { "/var".into() }, native, scope)
+    Request::new(Machine(kind).storage(home.data_dir()), Machine(kind).is_callers(), scope)
 }
 
 fn probe(home: &Home, kind: ProviderKind, request: &Request) -> Result<Answer> {
-    let args = ["probe", "host", &serde_json::to_string(request)?];
-    let answer = match kind {
-        ProviderKind::Native => in_child(&args),
-        ProviderKind::Docker | ProviderKind::Podman => engine::run_once(kind, home.cache_dir(), &args),
-    };
+    let answer =
+        Machine(kind).run_skiff(home.cache_dir(), &["probe", "host", &serde_json::to_string(request)?]);
     serde_json::from_str(&answer?).context("cannot understand the probes' answer")
-}
-
-/// A user namespace can be entered only by a process with one thread.
-fn in_child(args: &[&str]) -> Result<String> {
-    ensure!(cfg!(target_os = "linux"), "the native provider needs Linux; use --provider docker or podman");
-    let output = Command::new(std::env::current_exe()?).args(args).stdin(Stdio::null()).output();
-    let output = output.context("cannot start the probes")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "the probes failed ({}): {}", output.status, complaint.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// What the caller's own settings will make skiff do.
@@ -132,7 +116,7 @@ fn surroundings(kind: ProviderKind) -> Vec<Check> {
             "the host trusts CAs of its own, which are copied into nodes",
         ),
         (
-            kind == ProviderKind::Docker && variable("DOCKER_DEFAULT_PLATFORM").is_some(),
+            Machine(kind).default_platform().is_some(),
             "wrong-architecture",
             "DOCKER_DEFAULT_PLATFORM is set; nodes ignore it and use the engine's architecture",
         ),

@@ -7,9 +7,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use skiff_provider::{Exec, NodeInfo, NodeState, Provider, Terminal, engine};
+use skiff_provider::{Exec, NodeInfo, NodeState, Provider, Terminal};
 use skiff_spec::layout;
-use skiff_spec::plan::ProviderKind;
 
 use super::Subject;
 use super::bundle::Folder;
@@ -25,11 +24,7 @@ const COMMANDS: [(&str, &[&str]); 2] =
 
 pub fn collect(subject: &Subject<'_>, node: &NodeInfo, folder: &Folder<'_>) {
     let (provider, base) = (subject.provider, Path::new(&node.name));
-    let inspection = match subject.kind {
-        ProviderKind::Native => serde_json::to_string_pretty(&[node]).map_err(Into::into),
-        engine => engine::describe(engine, Some(&node.name)),
-    };
-    folder.add(base.join("inspect.json"), inspection);
+    folder.add(base.join("inspect.json"), provider.describe(node));
     folder.add(base.join("serial.log"), provider.console(&node.name));
     let journal = copy_logs(provider, &node.name, folder)
         .inspect_err(|error| folder.lacks(&format!("{LOGS} of {}", node.name), error))

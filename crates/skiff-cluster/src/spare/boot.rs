@@ -102,12 +102,6 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
 struct UntilCalledOff(PathBuf);
 
 impl Reporter for UntilCalledOff {
-    fn begin(&self, _: &str) {}
-    fn detail(&self, _: &str) {}
-    fn end(&self, _: bool) {}
-    fn note(&self, _: &str) {}
-    fn warn(&self, _: &str) {}
-    fn debug(&self, _: u8, _: &str) {}
     fn interrupted(&self) -> bool {
         !self.0.exists()
     }

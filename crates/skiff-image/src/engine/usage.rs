@@ -58,7 +58,8 @@ impl Engine {
     }
 
     pub(crate) fn clear_cache(&self, reporter: &dyn Reporter) -> Result<()> {
-        self.in_cache("rm -rf v1", reporter).map(drop)
+        // Renamed first, so that a node that is copying from it fails instead of missing files.
+        self.in_cache("rm -rf old; test ! -d v1 || mv v1 old; rm -rf old", reporter).map(drop)
     }
 
     /// Runs `script` in the volume, which may be on another machine, and returns the words that it prints.

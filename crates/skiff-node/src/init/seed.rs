@@ -57,7 +57,7 @@ fn path(role: Role) -> Option<PathBuf> {
     indexes.peek()?;
     let program = std::fs::metadata(system::find("containerd")?).ok()?.len();
     let key = indexes.fold(program.to_string(), |key, index| key + &index.to_string());
-    Some(Path::new(layout::IMAGE_CACHE).join(".seeds").join(Digest::of(key.as_bytes()).hex()))
+    Some(Path::new(layout::IMAGE_CACHE).join("v1/seeds").join(Digest::of(key.as_bytes()).hex()))
 }
 
 fn copy_or_grow(seed: &Path, own: &Path, role: Role) -> Result<()> {

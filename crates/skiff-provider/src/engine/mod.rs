@@ -28,8 +28,8 @@ use self::blueprint::Blueprint;
 use self::client::Client;
 pub use self::container::clusters;
 use self::container::{Container, Labels};
-pub use self::probe::{describe, run_once};
-pub use self::server::{architecture, available, client_proxies, remote_address};
+pub(crate) use self::probe::{describe, run_once};
+pub(crate) use self::server::{architecture, client_proxies, remote_address};
 use crate::{
     Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
     in_parallel,
@@ -47,7 +47,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Does not contact the engine; [`available`] does.
+    /// Does not contact the engine.
     pub fn open(kind: ProviderKind, site: Site) -> Result<Self> {
         ensure!(kind != ProviderKind::Native, "the native provider is not an engine");
         Ok(Self {
@@ -259,6 +259,10 @@ impl Provider for Engine {
     fn console(&self, node: &str) -> Result<String> {
         // A node has a terminal, which joins its two streams and adds carriage returns.
         Ok(self.client.call(["logs", "--", node]).run()?.replace("\r\n", "\n"))
+    }
+
+    fn describe(&self, node: &NodeInfo) -> Result<String> {
+        self.client.call(["container", "inspect", "--", &node.name]).deadline(probe::DEADLINE).run()
     }
 
     fn publish(&self, node: &str, port: &PortMapping) -> Result<()> {

@@ -12,14 +12,11 @@ use super::blueprint::{PRIVILEGES, engine_options, with_modules_if_there};
 use super::client::Client;
 use crate::kit::Kit;
 
-const DEADLINE: Duration = Duration::from_secs(30);
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
 
-/// The engine's own account of itself, or of `node`.
-pub fn describe(kind: ProviderKind, node: Option<&str>) -> Result<String> {
-    let client = Client { kind };
-    let call =
-        node.map_or_else(|| client.call(["info"]), |node| client.call(["container", "inspect", "--", node]));
-    call.deadline(DEADLINE).run()
+/// The engine's own account of itself.
+pub fn describe(kind: ProviderKind) -> Result<String> {
+    Client { kind }.call(["info"]).deadline(DEADLINE).run()
 }
 
 /// What `skiff ARGS` prints in a throw-away container that has a node's privileges, but no network and no image

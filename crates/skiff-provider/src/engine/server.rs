@@ -14,11 +14,6 @@ use super::client::Client;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 
-/// Succeeds if the engine answers and runs Linux containers.
-pub fn available(kind: ProviderKind) -> Result<()> {
-    architecture(kind).map(drop)
-}
-
 /// The architecture of the engine's machine, in Go's spelling. It need not be the client's.
 pub fn architecture(kind: ProviderKind) -> Result<String> {
     let client = Client { kind };

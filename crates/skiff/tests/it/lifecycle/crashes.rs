@@ -13,8 +13,8 @@ const OTHER_KUBECONFIG: &str =
 
 /// Commands, and about how long each runs on an idle machine.
 const VICTIMS: [(&[&str], u64); 5] = [
-    (&["create", "cluster"], 9000),
-    (&["snapshot", "save", "later"], 4000),
+    (&["create", "cluster"], 8000),
+    (&["snapshot", "save", "later"], 1000),
     (&["snapshot", "restore", "first"], 6000),
     (&["stop"], 1000),
     (&["delete", "cluster"], 500),
@@ -41,7 +41,7 @@ fn kill_skiff(provider: Provider, kills: u64) {
 
     for &(command, millis) in VICTIMS.iter().cycle().take(kills.try_into().unwrap()) {
         // Squared, so that the early moments, when things are being made, come up most.
-        let delay = Duration::from_millis(millis).mul_f64(random.f64().powi(2));
+        let delay = (seconds(millis) / 1000).mul_f64(random.f64().powi(2));
         eprintln!("killing {command:?} after {delay:?}");
         let mut victim = cluster.skiff(command).spawn();
         std::thread::sleep(delay);
