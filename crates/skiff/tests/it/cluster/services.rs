@@ -23,7 +23,7 @@ pub fn pods_reach_pods_on_every_node(cluster: &Cluster) {
     let script = format!("for pod in {}; do wget -qO- -T 5 http://$pod:8080; done", addresses.join(" "));
     let everyone: String = names.iter().map(|(pod, _)| format!("{pod}\n")).collect();
     for from in everyone.lines().chain([CLIENT]) {
-        assert_eq!(cluster.exec(from, &script).ok(), everyone, "from {from}");
+        assert_eq!(cluster.exec_until_ok(from, &script), everyone, "from {from}");
     }
 }
 

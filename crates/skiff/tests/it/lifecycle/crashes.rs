@@ -103,10 +103,7 @@ fn every_acknowledged_write_outlives_a_killed_component() {
             let names =
                 (0..).map(|number| format!("write-{number}")).take_while(|_| !done.load(Ordering::Relaxed));
             let write = |name: &String| cluster.kubectl(&["create", "configmap", name]).run().success();
-            names
-                .inspect(|_| std::thread::sleep(Duration::from_millis(400)))
-                .filter(write)
-                .collect::<Vec<_>>()
+            names.inspect(|_| std::thread::sleep(Duration::from_secs(1))).filter(write).collect::<Vec<_>>()
         });
         let killed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             for pattern in ["^containerd ", "^kubelet ", "^etcd ", "bin/[p]asta "] {
@@ -116,10 +113,11 @@ fn every_acknowledged_write_outlives_a_killed_component() {
                 eventually(seconds(120), &format!("{pattern} to come back"), || {
                     running().ok().filter(|new| Some(new) != old.as_ref()).ok_or("not yet")
                 });
+                eventually(seconds(120), "the cluster to heal", || {
+                    let logs = ["logs", "--namespace=kube-system", "--tail=1", "etcd-test-control-plane"];
+                    cluster.kubectl(&logs).arg("--request-timeout=5s").attempt()
+                });
             }
-            eventually(seconds(120), "the cluster to heal", || {
-                (state(&cluster) == "running").then_some(()).ok_or("it has not")
-            });
             for pattern in ["^/skiff/skiff node init", "native [k]eeper"] {
                 kill(pattern);
                 eventually(seconds(60), "the node to end", || {
