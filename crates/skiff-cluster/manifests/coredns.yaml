@@ -78,14 +78,12 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 70Mi}
             limits: {memory: 170Mi}
-          startupProbe:
+          # Every pod's DNS waits for this probe, and a first try that comes too early costs a whole period.
+          readinessProbe:
             httpGet: {path: /ready, port: 8181}
             periodSeconds: 1
             timeoutSeconds: 5
-            failureThreshold: 600
-          readinessProbe:
-            httpGet: {path: /ready, port: 8181}
-            timeoutSeconds: 5
+            failureThreshold: 30
           livenessProbe:
             httpGet: {path: /health, port: 8080}
             initialDelaySeconds: 60

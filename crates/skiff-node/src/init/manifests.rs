@@ -52,11 +52,10 @@ fn probe_every_second(pod: &mut Value) -> Option<()> {
     Some(())
 }
 
-/// kubeadm's readiness probes run every second. The kubelet probes at once when a container has started, so the
-/// usual ten seconds delay nothing. A period that the user chose stays.
+/// kubeadm's readiness probes run every second, each with a TLS handshake. A period that the user chose stays.
 fn rest_once_ready(pod: &mut Value) -> Option<()> {
     let period = pod.pointer_mut("/spec/containers/0/readinessProbe/periodSeconds")?;
-    (*period == 1).then(|| *period = json!(10))
+    (*period == 1).then(|| *period = json!(3))
 }
 
 /// Without one, the component spends its first half second making two RSA keys.
