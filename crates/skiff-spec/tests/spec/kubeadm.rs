@@ -59,7 +59,8 @@ fn config_fields_reach_the_components() {
 #[test]
 fn flags_merge_by_name_in_either_form() {
     let plan = planned(&merge_patches(&["kind: ClusterConfiguration\nmetadata: {name: config}\n\
-         apiServer: {extraArgs: {v: 2, runtime-config: null}, certSANs: [localhost, a.test]}\n---\n\
+         apiServer: {extraArgs: {v: 2, runtime-config: null, watch-cache-sizes: null}, \
+         certSANs: [localhost, a.test]}\n---\n\
          kind: ClusterConfiguration\napiServer: {extraArgs: [{name: v, value: '4'}]}"]));
     for (version, flags) in
         [(V1BETA3, json!({ "v": "4" })), (V1BETA4, json!([{ "name": "v", "value": "4" }]))]
