@@ -1,7 +1,7 @@
 //! Which resources the API server reads straight from etcd, as it does events.
 //!
-//! Each resource's watch cache costs a list at start, and a timer and a stream of progress reports for ever after:
-//! together a third of an idle cluster's CPU time. The cache pays where objects are many or every node watches them,
+//! Each resource's watch cache has a timer and a stream of progress reports, which make up much of an idle API
+//! server's CPU time. The cache pays where objects are many or every node watches them,
 //! so pods, nodes, namespaces, ConfigMaps, Secrets, Services, EndpointSlices and all custom resources keep it.
 
 /// By API group. A server ignores those that it does not have.
