@@ -7,6 +7,7 @@ mod json6902;
 pub mod kubeadm;
 pub mod layout;
 pub mod node;
+pub mod parallel;
 pub mod plan;
 mod problems;
 mod progress;

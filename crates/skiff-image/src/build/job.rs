@@ -54,7 +54,7 @@ impl<'a> Job<'a> {
             let thread = scope.spawn(|| beside().inspect_err(|_| _ = fails_first(true)));
             let ours = here();
             let ours_first = fails_first(ours.is_err());
-            let theirs = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let theirs = skiff_spec::parallel::join(thread);
             match theirs {
                 Err(error) if !ours_first => Err(error),
                 theirs => Ok((ours?, theirs?)),
