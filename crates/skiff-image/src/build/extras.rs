@@ -141,10 +141,10 @@ fn take_program(job: &Job<'_>, package: &Package, name: &str) -> Result<PathBuf>
 fn debian_tree(job: &Job<'_>, package: &str) -> Result<PathBuf> {
     let root = job.work.path().join("debian");
     debian::extract(job, pins::ARCHITECTURE, &["base-files", "ca-certificates", package], &root)?;
-    // apt's downloads, and its options, which can hold a proxy's password.
-    ["var", "etc/apt"].iter().try_for_each(|path| crate::tree::remove(&root.join(path)))?;
     userland::trust_roots(&root)?;
     userland::normalize(&root)?;
+    // apt's downloads, and its options, which can hold a proxy's password.
+    ["var", "etc/apt"].iter().try_for_each(|path| crate::tree::remove(&root.join(path)))?;
     Ok(root)
 }
 

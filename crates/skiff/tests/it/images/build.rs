@@ -132,6 +132,23 @@ fn two_first_runs_of_an_ordinary_user_without_mmdebstrap_share_one_build() {
     }
 }
 
+#[test]
+fn pasta_is_fetched_where_neither_the_host_nor_an_image_has_it() {
+    if skiff_image::process::find("pasta").is_some() {
+        return eprintln!("this test cannot run, because this machine has pasta");
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let store = skiff_image::Store::new(cache.path());
+    store.ensure_pasta(&skiff_spec::Silent).unwrap();
+    let roots = store.pasta_roots().unwrap();
+    let [root] = &roots[..] else { panic!("expected one tree: {roots:?}") };
+    let mut inside = Command::new("unshare");
+    inside.args(["--net", "--mount-proc", "--root"]).arg(root);
+    let version = inside.args(["/usr/bin/pasta", "--version"]).output().unwrap();
+    assert!(version.status.success(), "{version:?}");
+    assert!(!root.join("etc/apt").exists(), "apt's options can hold a password");
+}
+
 /// Packs the programs of the node image `$1` as upstream's server tarball has them.
 const PACK_RELEASE: &str = r#"mkdir -p kubernetes/server/bin; echo v1.34.3+mine >kubernetes/version
     cp "$1"/usr/bin/kube{adm,ctl,let} kubernetes/server/bin/
