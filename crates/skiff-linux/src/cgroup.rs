@@ -125,9 +125,10 @@ impl Group {
     }
 
     /// On version 2, passes every controller to this group's children. A group that holds processes cannot, so
-    /// they are first moved to the child `leaf`.
+    /// they are first moved to the child `leaf`. A hybrid host's version 2 tree is left alone: nothing here uses the
+    /// odd controller that it has.
     pub fn delegate(&self, leaf: &str) -> Result<()> {
-        for dir in self.dirs.iter().filter(|dir| dir.is_v2()) {
+        for dir in self.dirs.iter().filter(|dir| self.is_v2() && dir.is_v2()) {
             let available = dir.read("cgroup.controllers");
             if available == dir.read("cgroup.subtree_control") {
                 continue;
@@ -255,5 +256,20 @@ mod tests {
         let paths: Vec<&Path> = group.dirs.iter().map(|dir| dir.path.as_path()).collect();
         assert_eq!(paths, ["/sys/fs/cgroup/cpu,cpuacct/job", "/sys/fs/cgroup/pids/a:b"].map(Path::new));
         assert!(!group.is_v2());
+    }
+
+    #[test]
+    fn controllers_are_passed_on_only_where_version_2_has_them_all() {
+        let passed_on = |others: &[&str]| {
+            let tree = tempfile::tempdir().unwrap();
+            std::fs::write(tree.path().join("cgroup.controllers"), "hugetlb\n").unwrap();
+            std::fs::write(tree.path().join("cgroup.subtree_control"), "").unwrap();
+            let dir = |name: &&str| Dir { controllers: (*name).to_owned(), path: tree.path().to_owned() };
+            let group = Group { dirs: [""].iter().chain(others).map(dir).collect() };
+            group.delegate("leaf").unwrap();
+            group.dirs[0].read("cgroup.subtree_control")
+        };
+        assert_eq!(passed_on(&["name=systemd"]), "+hugetlb");
+        assert_eq!(passed_on(&["memory"]), "");
     }
 }
