@@ -28,6 +28,18 @@ pub fn sync(root: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
     Ok(())
 }
 
+/// A [`copy`] that appears at `to` whole or not at all, also if the machine loses power. The caller keeps others
+/// from publishing at `to` meanwhile.
+pub fn publish(from: &Path, to: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
+    let unfinished = to.with_extension("new");
+    let clear = || drop(std::fs::remove_dir_all(&unfinished));
+    clear();
+    copy(from, &unfinished, immutable)
+        .and_then(|()| sync(&unfinished, &|_| false))
+        .and_then(|()| Ok(fs_err::rename(&unfinished, to)?))
+        .inspect_err(|_| clear())
+}
+
 struct Copier<'a> {
     root: &'a Path,
     immutable: &'a dyn Fn(&Path) -> bool,
@@ -129,5 +141,21 @@ mod tests {
         assert_eq!(std::fs::read_link(to.join("link")).unwrap(), Path::new("/nowhere"));
         let sparse = to.join("sparse").metadata().unwrap();
         assert_eq!((sparse.len(), sparse.blocks()), (1 << 30, 0));
+    }
+
+    #[test]
+    fn publishing_clears_an_interrupted_try_and_leaves_nothing_of_a_failed_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let [from, to, unfinished] = ["from", "to", "to.new"].map(|name| dir.path().join(name));
+        for (tree, file) in [(&from, "wanted"), (&unfinished, "stale")] {
+            std::fs::create_dir(tree).unwrap();
+            std::fs::write(tree.join(file), file).unwrap();
+        }
+
+        publish(&from, &to, &|_| false).unwrap();
+        assert!(to.join("wanted").exists() && !to.join("stale").exists());
+
+        publish(&from, &to, &|_| false).unwrap_err();
+        assert!(to.join("wanted").exists() && !unfinished.exists());
     }
 }
