@@ -36,6 +36,24 @@ pub(crate) struct Watch {
 }
 
 impl Client {
+    /// The object at `path`, as soon as it exists and passes `check`. After about a second, the last complaint.
+    pub fn get_when(&self, path: &str, check: impl Fn(&Value) -> Result<()>) -> Result<Value> {
+        let checked = |object: Value| check(&object).map(|()| object);
+        let mut last = self.get(path).and_then(checked);
+        let Some((collection, name)) = path.rsplit_once('/').filter(|_| last.is_err()) else { return last };
+        // With no version, a watch starts with what is there now.
+        let only = with_query(collection, &[("fieldSelector", &format!("metadata.name={name}"))]);
+        for event in self.watch(&only, "", Duration::from_secs(1)).into_iter().flatten().flatten() {
+            if matches!(event.kind, EventKind::Added | EventKind::Modified) {
+                last = checked(event.object);
+                if last.is_ok() {
+                    break;
+                }
+            }
+        }
+        last
+    }
+
     /// Changes to the collection at `path` after `resource_version`, for about `timeout`.
     pub(crate) fn watch(&self, path: &str, resource_version: &str, timeout: Duration) -> Result<Watch> {
         let seconds = timeout.as_secs().max(1).to_string();
