@@ -18,6 +18,9 @@ const TROUBLE: &str = "trouble";
 pub const DERIVED_FACTS: [&str; 2] = [FAILED, TROUBLE];
 /// The fact that something came up.
 const SUCCESS: &str = "success";
+/// The facts that skiff found a cluster's own programs down, and that one of them could not get its image.
+const SYSTEM_DOWN: &str = "system-down";
+const SYSTEM_PULL_FAILED: &str = "system-pull-failed";
 
 const MOST_EVIDENCE: usize = 5;
 const COLLECT_ANYWHERE: &str =
@@ -87,7 +90,10 @@ impl<'a> Seen<'a> {
 
     /// The causes with any sign, the best supported first.
     fn suspects(&self) -> Vec<Suspect<'a>> {
+        // A workload's failed pull stays in the logs.
+        let not_pulls = self.facts.contains(SYSTEM_DOWN) && !self.facts.contains(SYSTEM_PULL_FAILED);
         let mut suspects: Vec<_> = (catalogue().causes.iter())
+            .filter(|cause| !(not_pulls && cause.stops_only_pulls))
             .filter_map(|cause| {
                 let signs = self.among(&cause.signs);
                 Some(Suspect { cause, weight: signs.first()?.0, signs })

@@ -33,6 +33,9 @@ pub struct Cause {
     /// Causes whose signs this one also produces.
     #[serde(default)]
     pub(crate) explains: Vec<String>,
+    /// It cannot be why a system whose own images are there is down.
+    #[serde(default)]
+    pub(crate) stops_only_pulls: bool,
     #[serde(rename = "sign")]
     pub(crate) signs: Vec<Sign>,
 }

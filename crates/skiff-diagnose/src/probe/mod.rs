@@ -25,7 +25,7 @@ pub fn boot_id() -> Option<String> {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
-/// Runs `skiff probe host REQUEST` or `skiff probe watch`, which answer with a line of JSON.
+/// Runs `skiff probe host REQUEST`, `probe watch` or `probe crashed`, which answer with a line of JSON.
 #[cfg(target_os = "linux")]
 pub fn main(args: Vec<std::ffi::OsString>) -> std::process::ExitCode {
     use std::io::Write;
@@ -41,6 +41,7 @@ pub fn main(args: Vec<std::ffi::OsString>) -> std::process::ExitCode {
                 Some(fault) => serde_json::to_string(&fault)?,
                 None => return Ok(()),
             },
+            ["crashed"] => serde_json::to_string(&watch::crashed())?,
             _ => anyhow::bail!("`skiff probe` is for skiff's own use; run `skiff doctor`"),
         };
         Ok(writeln!(std::io::stdout(), "{json}")?)

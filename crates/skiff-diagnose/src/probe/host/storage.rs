@@ -47,7 +47,7 @@ pub fn sync_time(request: &Request) -> Option<Check> {
     const ID: &str = "slow-disk";
     const WRITES: u32 = 20;
     const LONGEST: Duration = Duration::from_millis(300);
-    /// etcd's own guide asks for less than 10 ms; a cluster starts with about a thousand syncs.
+    /// etcd's own guide asks for less than 10 ms.
     const SLOW: Duration = Duration::from_millis(30);
     let mut file = tempfile::tempfile_in(existing(request)?).ok()?;
     let (start, mut writes) = (Instant::now(), 0);

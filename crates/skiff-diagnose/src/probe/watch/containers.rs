@@ -1,7 +1,7 @@
 //! Crashes of the containers that a cluster cannot do without.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
@@ -40,6 +40,50 @@ struct State {
     reason: String,
 }
 
+impl State {
+    fn of(id: &str) -> Option<Self> {
+        serde_json::from_str(&read(Path::new(STATES).join(id).join("status"))).ok()
+    }
+
+    fn started(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.started_at)
+    }
+}
+
+struct Essential<'a> {
+    /// The pod and the container.
+    owner: &'a str,
+    name: &'a str,
+    id: &'a str,
+}
+
+impl<'a> Essential<'a> {
+    fn of(log: &'a Path) -> Option<Self> {
+        let (owner, id) = log.file_stem()?.to_str()?.rsplit_once('-')?;
+        let name = owner.split_once("_kube-system_")?.1;
+        ESSENTIAL.contains(&name).then_some(Self { owner, name, id })
+    }
+}
+
+/// The essential containers whose latest run, since `booted`, has ended in an error.
+pub fn crashed(booted: SystemTime) -> Vec<Fault> {
+    let logs: Vec<_> =
+        std::fs::read_dir(LOGS).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let with_state = |log| Essential::of(log).and_then(|it| Some((State::of(it.id)?, it, log)));
+    let mut runs: Vec<_> = logs.iter().map(PathBuf::as_path).filter_map(with_state).collect();
+    runs.sort_by_key(|(state, ..)| state.started_at);
+    let latest: BTreeMap<_, _> = runs.iter().map(|run| (run.1.owner, run)).collect();
+    let failed = latest.into_values().filter(|(state, ..)| state.exit_code != 0 && state.started() >= booted);
+    let fault = |(state, Essential { name, .. }, log): &(State, Essential<'_>, &Path)| {
+        explained(
+            &format!("{name} exits with code {}", state.exit_code),
+            name,
+            &logs::container_output(&logs::tail(log)),
+        )
+    };
+    failed.map(fault).collect()
+}
+
 pub struct Containers {
     booted: SystemTime,
     /// Containers that have ended and been judged.
@@ -59,13 +103,9 @@ impl Containers {
 
     /// The fault that the container with this `log` shows, if it is essential. An exit is judged only once.
     fn judge(&mut self, log: &Path) -> Option<Fault> {
-        let (owner, id) = log.file_stem()?.to_str()?.rsplit_once('-')?;
-        let name = owner.split_once("_kube-system_")?.1;
-        if !ESSENTIAL.contains(&name) || self.ended.contains(id) {
-            return None;
-        }
-        let state: State = serde_json::from_str(&read(Path::new(STATES).join(id).join("status"))).ok()?;
-        let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(state.started_at);
+        let Essential { owner, name, id } = Essential::of(log).filter(|it| !self.ended.contains(it.id))?;
+        let state = State::of(id)?;
+        let started = state.started();
         if name == "kube-apiserver" && state.finished_at == 0 && started >= self.booted {
             return gate_without_api(&logs::container_output(&logs::tail(log)));
         }

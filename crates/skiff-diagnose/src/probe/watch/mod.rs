@@ -46,6 +46,11 @@ pub fn until_fault() -> Option<Fault> {
     None
 }
 
+/// What is down at this moment, whatever has happened before.
+pub fn crashed() -> Vec<Fault> {
+    containers::crashed(boot_time())
+}
+
 fn input_closes_within_a_second() -> bool {
     let input = std::io::stdin();
     let second = Timespec { tv_sec: 1, tv_nsec: 0 };
