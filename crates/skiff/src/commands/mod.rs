@@ -22,6 +22,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 use skiff_spec::plan::Flavor;
 
@@ -85,8 +86,22 @@ enum Command {
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
     crate::completion::answer(Cli::command);
-    let cli = Cli::parse_from(std::iter::once("skiff".into()).chain(tool::shield(args)));
+    let args: Vec<OsString> = std::iter::once("skiff".into()).chain(tool::shield(args)).collect();
+    let cli = Cli::try_parse_from(&args).unwrap_or_else(|error| with_choices(error, &args).exit());
     Context::new(Flavor::Skiff, cli.volume, cli.cluster).run(|context| cli.command.run(context))
+}
+
+/// Answers `skiff load app:dev` and the like with the words that may follow.
+fn with_choices(mut error: clap::Error, args: &[OsString]) -> clap::Error {
+    let root = Cli::command();
+    let group = args.iter().fold(&root, |command, word| command.find_subcommand(word).unwrap_or(command));
+    if error.kind() == ErrorKind::InvalidSubcommand && group.get_name() != root.get_name() {
+        let shown = group.get_subcommands().filter(|command| !command.is_hide_set());
+        let choices = shown.map(clap::Command::get_name).collect::<Vec<_>>().join(", ");
+        let tip = format!("after '{}' comes one of: {choices}", group.get_name());
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 impl Command {

@@ -29,6 +29,12 @@ fn exit_codes_tell_wrong_usage_from_failure() {
 }
 
 #[test]
+fn a_missing_word_is_answered_with_the_choices() {
+    let refused = host().skiff(&["load", "app:dev"]).fails();
+    assert_eq!(refused.says("comes one of: docker-image, image-archive").code, Some(2));
+}
+
+#[test]
 fn an_empty_host_lists_nothing_and_deletes_nothing() {
     let host = host();
     assert_eq!(host.skiff(&["get", "clusters"]).ok(), "");
