@@ -112,7 +112,9 @@ impl<'a> Watcher<'a> {
                 .map(|found| text(found, "/message"))
         };
         let no_pods = |detail: &str| {
-            Hindrance::new("cannot make its pods", detail, SHORT, "Correct the add-on's manifest.")
+            let advice =
+                "Repair or remove the webhook, quota or policy that refuses them, or correct the add-on.";
+            Hindrance::new("cannot make its pods", detail, SHORT, advice)
         };
         if let Some(why) = message("Failed").or(message("FailureTarget")) {
             let log = pods.last().map(|pod| self.last_log_lines(&Identity::pod(pod), ONLY_CONTAINER));
