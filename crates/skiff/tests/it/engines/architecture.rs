@@ -13,6 +13,7 @@ fn load_foreign(host: &Host, engine: Provider, name: &str) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn skiffs_own_image_replaces_a_foreign_one_whatever_the_default_platform() {
     let mut host = Provider::Docker.host(&[]);
     let image = ensure_node_image();

@@ -20,6 +20,7 @@ fn create_with_real_kind(host: &Host, name: &str) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn neither_deletes_the_others_clusters() {
     let host = Provider::Docker.host(&[]);
     let real_kind = |args: &[&str]| host.command("real-kind").args(args).ok();

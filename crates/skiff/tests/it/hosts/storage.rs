@@ -48,6 +48,7 @@ fn on_an_overlay_with_no_loop_device_and_no_fuse_layers_are_copied() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn on_btrfs() {
     let host = host_with_state_on(
         "truncate -s 8G disk; mkfs.btrfs -q disk; mkdir state; mount -o loop disk state

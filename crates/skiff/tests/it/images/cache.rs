@@ -104,6 +104,7 @@ fn pulled_images_are_shared(provider: Provider) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn native_nodes_share_pulled_images() {
     pulled_images_are_shared(Provider::Native);
 }

@@ -91,6 +91,7 @@ fn assert_clean(host: &Host, provider: Provider, before: &skiff_testkit::Snapsho
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn every_acknowledged_write_outlives_a_killed_component() {
     let host = Host::new();
     let cluster = Cluster::create(&host, Provider::Native, &[]);

@@ -89,6 +89,7 @@ fn restoring(cluster: &Cluster) {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn a_certificate_near_its_end_is_renewed_and_a_failed_restore_changes_nothing() {
     let host = Provider::Native.host(&[]);
     let cluster = Cluster::create(&host, Provider::Native, &[]);
