@@ -64,7 +64,14 @@ fn gates_and_runtime_config(cluster: &Cluster) {
 }
 
 fn labels_taints_and_kubelets(cluster: &Cluster) {
-    let [first, worker] = ["control-plane", "worker"].map(|node| cluster.get(&["node", &cluster.node(node)]));
+    // The controller manager takes up to five seconds to lift the taint of a node that was the last to be ready.
+    let [first, worker] = ["control-plane", "worker"].map(|node| {
+        eventually(seconds(60), "the node's own taints", || {
+            let node = cluster.get(&["node", &cluster.node(node)]);
+            let taints = node["spec"]["taints"].to_string();
+            if taints.contains("not-ready") { Err(taints) } else { Ok(node) }
+        })
+    });
     assert_eq!(first["metadata"]["labels"]["ingress-ready"], "true");
     assert_eq!(first["spec"]["taints"], Value::Null);
     assert_eq!(first["status"]["capacity"]["pods"], "77");

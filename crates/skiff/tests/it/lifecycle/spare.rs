@@ -1,7 +1,8 @@
 //! `create cluster --spare`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use serde_json::Value;
 use skiff_testkit::{Cluster, Host, Output, Provider, eventually, seconds};
 
 use super::{patiently, setting, start_pod_with_volume, state};
@@ -53,6 +54,7 @@ fn take_over_after(host: &Host, idle: Duration, args: &[&str]) {
     std::thread::sleep(idle);
     assert!(ran != "0" && ran == node_nanoseconds(host), "the spare uses CPU");
 
+    let woken = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let taken = create(host, args);
     taken.says("Taking over the spare");
     assert!(!taken.stderr.contains("Starting the nodes"), "{taken}");
@@ -62,10 +64,11 @@ fn take_over_after(host: &Host, idle: Duration, args: &[&str]) {
     start_pod_with_volume(&cluster);
     cluster.exec("keeper", "nslookup kubernetes.default.svc.cluster.local; echo new >/data/index.html").ok();
     assert_eq!(host.command("curl").args(["-fsS", "http://127.0.0.1:8080"]).ok(), "new\n");
-    let events = cluster
-        .kubectl(&["get", "events", "--all-namespaces", "--field-selector=source=node-controller"])
-        .ok();
-    assert!(!events.contains("NodeNotReady"), "the node was taken for lost: {events}");
+    // A node may also be reported as not ready while it boots.
+    let events = cluster.get(&["events", "--all-namespaces", "--field-selector=reason=NodeNotReady"]);
+    let since_woken = |event: &&Value| event["lastTimestamp"].as_str().unwrap() >= woken.as_str();
+    let lost = events["items"].as_array().unwrap().iter().find(since_woken);
+    assert_eq!(lost, None, "the node was taken for lost");
     assert!(cluster.get(&["node/test-control-plane"])["spec"]["taints"].is_null());
 }
 
