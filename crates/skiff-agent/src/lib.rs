@@ -63,6 +63,7 @@ impl Set {
                 Box::new(network::CniConfig),
                 Box::new(network::Routes),
                 Box::new(network::Masquerade::default()),
+                Box::new(network::Alias::default()),
                 Box::new(policy::Enforcer::default()),
             ],
             Self::Node => vec![

@@ -4,6 +4,9 @@ kind: ClusterRole
 metadata:
   name: skiff:agent
 rules:
+  # The node's gate, before the default roles allow it to everybody
+  - nonResourceURLs: [/readyz]
+    verbs: [get]
   # Routes, network policy, load balancers, metrics
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services]

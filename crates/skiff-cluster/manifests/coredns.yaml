@@ -50,6 +50,7 @@ spec:
   template:
     metadata:
       labels: {k8s-app: kube-dns}
+      annotations: {io.containerd.runc.v2.group: system}
     spec:
       serviceAccountName: coredns
       priorityClassName: system-cluster-critical

@@ -31,6 +31,7 @@ spec:
   template:
     metadata:
       labels: {k8s-app: kube-proxy}
+      annotations: {io.containerd.runc.v2.group: system}
     spec:
       serviceAccountName: kube-proxy
       priorityClassName: system-node-critical

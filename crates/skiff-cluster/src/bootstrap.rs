@@ -12,6 +12,7 @@ use skiff_spec::{layout, yaml};
 use crate::Cluster;
 use crate::record::DnsProbe;
 
+pub const FIELD_MANAGER: &str = "skiff";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub struct Contents {
@@ -149,18 +150,20 @@ fn proxy_kubeconfig(server: &str) -> Result<String> {
 }
 
 fn config_maps(cluster: &Cluster, rendered: &Rendered) -> Result<Vec<Value>> {
-    let admin = cluster.credentials(true)?.to_kubeconfig("", "", "");
+    let credentials = cluster.credentials(true)?;
+    let admin = credentials.to_kubeconfig("", "", "");
     let discovery = json!({"apiVersion": "v1", "kind": "Config", "clusters": admin["clusters"]});
     let maps = [
-        ("kube-system", "kubeadm-config", "ClusterConfiguration", &rendered.cluster),
-        ("kube-system", "kubelet-config", "kubelet", &rendered.kubelet),
-        ("kube-public", "cluster-info", "kubeconfig", &discovery),
+        ("kube-system", "kubeadm-config", "ClusterConfiguration", yaml::to_string(&rendered.cluster)?),
+        ("kube-system", "kubelet-config", "kubelet", yaml::to_string(&rendered.kubelet)?),
+        ("kube-public", "cluster-info", "kubeconfig", yaml::to_string(&discovery)?),
+        // Pods mount these before the controller manager, which keeps them from then on, has come to them.
+        ("kube-system", "kube-root-ca.crt", "ca.crt", credentials.ca_pem.clone()),
+        ("default", "kube-root-ca.crt", "ca.crt", credentials.ca_pem),
     ];
-    let config_map = |(namespace, name, key, document): (&str, &str, &str, &Value)| {
-        let data = json!({key: yaml::to_string(document)?});
-        Ok(
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": data}),
-        )
+    let config_map = |(namespace, name, key, text): (&str, &str, &str, String)| {
+        let metadata = json!({"name": name, "namespace": namespace});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {key: text}})
     };
-    maps.into_iter().map(config_map).collect()
+    Ok(maps.map(config_map).into())
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_image::{Wanted, host_architecture};
 use skiff_provider::stored::Stored;
-use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider, in_parallel};
+use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider};
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{Plan, ProviderKind};
 use skiff_spec::{Reporter, step};
 
@@ -16,10 +18,9 @@ use crate::node_files::NodeFiles;
 use crate::pki::Pki;
 use crate::wait::{self, Waiter};
 use crate::{
-    Cluster, Home, Phase, Record, bootstrap, diagnosis, environment, ports, providers, record, spare,
+    Cluster, Home, Phase, Record, accounts, bootstrap, diagnosis, environment, first_pods, ports, providers,
+    record, spare,
 };
-
-const FIELD_MANAGER: &str = "skiff";
 
 #[derive(Debug, Clone)]
 pub struct CreateOptions {
@@ -104,8 +105,7 @@ pub(crate) fn build(home: &Home, options: &CreateOptions, reporter: &dyn Reporte
     let mut cluster = Cluster::with_record(home, new_record(plan, kind, &images, options)?)?;
     let made = (|| {
         cluster.update(|_| {})?;
-        keys.join().ok().context("making keys failed")??.store(&Pki::path(&cluster.dir))?;
-        step(reporter, "Starting the nodes", || start_nodes(&cluster, &images, reporter))?;
+        step(reporter, "Starting the nodes", || start_nodes(&cluster, keys, &images, reporter))?;
         bring_up(&mut cluster, wait::limit(options.wait)?, reporter)
     })();
     match made {
@@ -189,11 +189,15 @@ fn new_record(
 
 fn start_nodes(
     cluster: &Cluster,
+    keys: JoinHandle<Result<Pki>>,
     images: &BTreeMap<String, NodeImage>,
     reporter: &dyn Reporter,
 ) -> Result<()> {
     let (plan, provider) = (&cluster.record.plan, cluster.provider());
-    let files = NodeFiles::prepare(cluster, reporter)?;
+    let files = NodeFiles::prepare_with(cluster, reporter, || {
+        let keys = keys.join().ok().context("making keys failed")??;
+        keys.store(&Pki::path(&cluster.dir)).map(|()| keys)
+    })?;
     in_parallel(&plan.nodes, |node| {
         provider.create(
             plan,
@@ -214,17 +218,22 @@ fn bring_up(cluster: &mut Cluster, limit: Duration, reporter: &dyn Reporter) -> 
             .note("Adapted to nested-cgroup-conflict: this is a pod; each node has its own cgroup namespace");
     }
     let facts = status.facts.context("the control plane reported nothing")?;
-    let contents = bootstrap::contents(cluster, &facts)?;
+    let mut contents = bootstrap::contents(cluster, &facts)?;
+    let groups = contents.groups.iter_mut();
+    let workloads =
+        groups.flat_map(|group| group.extract_if(.., |one| first_pods::is_workload(one))).collect();
     step(reporter, "Installing the network, DNS and storage", || {
         let apply = |group: &Vec<_>| {
-            group.iter().try_for_each(|object| client.apply(object, FIELD_MANAGER).map(drop))
+            group.iter().try_for_each(|object| client.apply(object, bootstrap::FIELD_MANAGER).map(drop))
         };
         waiter.until("the system's objects to be accepted", || in_parallel(&contents.groups, apply))
     })?;
     let nodes: Vec<_> = cluster.record.plan.kubernetes_nodes().collect();
     step(reporter, "Waiting until pods can run", || {
-        waiter.until_ready(&client)?;
-        waiter.usable(&client, &nodes, contents.dns.as_ref())
+        accounts::make_early(&client).unwrap_or_else(|error| reporter.debug(1, &format!("{error:#}")));
+        waiter.start_workloads(&client, workloads)?;
+        waiter.usable(&client, &nodes, contents.dns.as_ref())?;
+        waiter.until_ready(&client)
     })?;
     cluster.update(|record| {
         (record.phase, record.dns, record.kubernetes_version) =

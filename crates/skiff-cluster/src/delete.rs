@@ -27,8 +27,13 @@ pub fn delete(
         Ok(Some(record)) if flavor == Flavor::Skiff || flavor == record.plan.flavor => record,
         Ok(Some(_)) => return forget(flavor, name, kubeconfig).map(|()| Vec::new()),
         Err(error) if error.is::<NewerFormat>() => return Err(error),
-        missing_or_damaged => {
-            delete_unrecorded(home, name, flavor, missing_or_damaged.is_err())?;
+        Ok(None) => {
+            delete_leftovers(home, name, flavor)?;
+            return forget(flavor, name, kubeconfig).map(|()| Vec::new());
+        }
+        Err(_damaged) => {
+            let all = [ProviderKind::Docker, ProviderKind::Podman, ProviderKind::Native];
+            delete_from(&all, home, name, flavor)?;
             return forget(flavor, name, kubeconfig).map(|()| Vec::new());
         }
     };
@@ -49,12 +54,14 @@ fn forget(flavor: Flavor, name: &str, file: Option<&Path>) -> Result<()> {
     kubeconfig::remove(file, &cluster, &user, &context)
 }
 
-/// Clears a cluster's directory when no record says whose nodes it has.
-pub(crate) fn delete_unrecorded(home: &Home, name: &str, flavor: Flavor, ask_engines: bool) -> Result<()> {
-    let kinds = [ProviderKind::Docker, ProviderKind::Podman, ProviderKind::Native].map(Machine);
-    let may_have_nodes =
-        |machine: &Machine| (ask_engines || machine.is_callers()) && machine.answers().is_ok();
-    for Machine(kind) in kinds.into_iter().filter(may_have_nodes) {
+/// Clears a directory that can hold no engine's nodes: a spare's, or one in which no record was ever written.
+pub(crate) fn delete_leftovers(home: &Home, name: &str, flavor: Flavor) -> Result<()> {
+    delete_from(&[ProviderKind::Native], home, name, flavor)
+}
+
+/// Clears a cluster's directory when no record says which of `kinds` has its nodes.
+fn delete_from(kinds: &[ProviderKind], home: &Home, name: &str, flavor: Flavor) -> Result<()> {
+    for &kind in kinds.iter().filter(|&&kind| Machine(kind).answers().is_ok()) {
         let provider = providers::open(home, kind, name, flavor)?;
         provider.delete()?;
         empty(&home.cluster_dir(name)?, &*provider)?;

@@ -1,5 +1,6 @@
 //! The life cycle of a cluster.
 
+mod accounts;
 mod bootstrap;
 mod cluster;
 mod create;
@@ -7,6 +8,8 @@ mod delete;
 pub mod diagnosis;
 mod dns;
 mod environment;
+mod first_pods;
+mod heartbeat;
 mod home;
 pub mod load;
 mod node_files;

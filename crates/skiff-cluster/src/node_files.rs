@@ -25,9 +25,18 @@ fn file(path: impl Into<String>, mode: u32, contents: impl Into<Vec<u8>>) -> Nod
 impl<'a> NodeFiles<'a> {
     /// Also has the provider make what the nodes share, since their settings depend on it.
     pub fn prepare(cluster: &'a Cluster, reporter: &dyn Reporter) -> Result<Self> {
+        Self::prepare_with(cluster, reporter, || cluster.pki())
+    }
+
+    /// Asks for the keys last, since a new cluster's are still being made.
+    pub fn prepare_with(
+        cluster: &'a Cluster,
+        reporter: &dyn Reporter,
+        keys: impl FnOnce() -> Result<Pki>,
+    ) -> Result<Self> {
         let ranges = cluster.provider().prepare(&cluster.record.plan, reporter)?;
         let env = environment::for_nodes(cluster, &ranges, reporter)?;
-        Ok(Self { cluster, pki: cluster.pki()?, env, host_cas: environment::host_cas() })
+        Ok(Self { cluster, env, host_cas: environment::host_cas(), pki: keys()? })
     }
 
     /// All that a new node needs. `joins_etcd` is for a control plane that is added to a running cluster.
@@ -96,6 +105,7 @@ impl Cluster {
             env: BTreeMap::new(),
             snapshotter: self.record.snapshotter.clone(),
             joins_etcd: false,
+            masquerading_bridge: self.provider().has_masquerading_bridge(),
         }
     }
 }

@@ -18,10 +18,8 @@ const FREE_RANGE: std::ops::Range<u16> = 20_000..30_000;
 
 /// Refuses a plan whose ports are taken, and fills in those that were left open.
 pub fn assign(plan: &mut Plan, provider: ProviderKind, sources: &BTreeMap<u16, String>) -> Result<()> {
-    if let Some(address) =
-        Machine(provider).remote_address().filter(|_| plan.networking.api_server_address.is_loopback())
-    {
-        // The loopback of an engine on another machine is out of reach.
+    let address = Machine(provider).reachable(plan.networking.api_server_address);
+    if address != plan.networking.api_server_address {
         plan.networking.api_server_address = address;
         let api_node = plan.api_node().map(|node| node.name.clone());
         for port in plan

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skiff_provider::{NodeFile, NodeState, in_parallel};
+use skiff_provider::{NodeFile, NodeState};
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::NodePlan;
 use skiff_spec::{Reporter, layout, step};
 

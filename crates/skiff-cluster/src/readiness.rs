@@ -2,16 +2,22 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use skiff_kube::Client;
 use skiff_kube::object::{array, condition, has_condition, label, name, namespace, text};
-use skiff_provider::in_parallel;
+use skiff_kube::{Client, selector, url};
 use skiff_spec::layout;
 use skiff_spec::node::Status;
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{NodePlan, Role};
 
+use crate::heartbeat;
 use crate::record::DnsProbe;
 use crate::wait::Waiter;
 
+pub(crate) const CONTROL_PLANE_PODS: &str =
+    "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
+const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
+const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
+const DEFAULT_CA: &str = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt";
 const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const NOT_FOR_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
@@ -50,7 +56,7 @@ impl Waiter<'_> {
         let (cluster, plan) = (self.cluster, &self.cluster.record.plan);
         for node in nodes {
             let path = format!("/api/v1/nodes/{}", node.name);
-            let object = self.until(&format!("{} to register", node.name), || client.get(&path))?;
+            let object = self.for_object(&format!("{} to register", node.name), client, &path, exists)?;
             if node.role == Role::ControlPlane && label(&object, ROLE_LABEL).is_none() {
                 let mut labels = json!({ROLE_LABEL: ""});
                 if plan.nodes.len() > 1 {
@@ -61,14 +67,12 @@ impl Waiter<'_> {
                 })?;
             }
         }
-        self.until("the default ServiceAccount", || {
-            client.get("/api/v1/namespaces/default/serviceaccounts/default")?;
-            client.get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")
-        })?;
+        self.for_object("the default ServiceAccount", client, DEFAULT_ACCOUNT, exists)?;
+        self.for_object("the CA that pods mount", client, DEFAULT_CA, exists)?;
         for node in nodes {
             let path = format!("/api/v1/nodes/{}", node.name);
             if !plan.networking.disable_default_cni {
-                self.until(&format!("{} to be Ready", node.name), || takes_pods(&client.get(&path)?))?;
+                self.for_object(&format!("{} to be Ready", node.name), client, &path, takes_pods)?;
             }
             self.until(&format!("the kubelet of {}", node.name), || {
                 client.get_text(&format!("{path}/proxy/healthz"))
@@ -78,8 +82,13 @@ impl Waiter<'_> {
             let ask = [layout::BINARY, "node", "resolve", &server.to_string(), name];
             self.until("DNS", || {
                 in_parallel(nodes, |node| cluster.run(&node.name, &ask).map(drop))
-                    .with_context(|| system_pods(client))
+                    .with_context(|| not_ready(&client.list(SYSTEM_PODS).unwrap_or_default()))
             })?;
+        }
+        // The system's first pods run without the scheduler, so they say nothing of it.
+        for node in nodes.iter().filter(|node| node.role == Role::ControlPlane) {
+            let path = format!("{SYSTEM_PODS}/kube-scheduler-{}", node.name);
+            self.for_object(&format!("the scheduler of {}", node.name), client, &path, has_started)?;
         }
         self.until("the control plane's pods", || control_plane_shows(client, nodes))
     }
@@ -88,8 +97,19 @@ impl Waiter<'_> {
     pub fn usable_again(&mut self, client: &Client, nodes: &[&NodePlan]) -> Result<()> {
         let path = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
         let deployment = self.until("CoreDNS's Deployment", || client.get_opt(path))?;
-        let has_dns = deployment.is_some_and(|deployment| deployment["spec"]["replicas"] != 0);
-        self.usable(client, nodes, self.cluster.record.dns.as_ref().filter(|_| has_dns))
+        let deployment = deployment.filter(|deployment| deployment["spec"]["replicas"] != 0);
+        let dns = self.cluster.record.dns.as_ref().filter(|_| deployment.is_some());
+        if let Some((deployment, _)) = deployment.zip(dns) {
+            // It may answer sooner through its last run's endpoint, which is about to be withdrawn.
+            let own = selector::to_query(&deployment["spec"]["selector"]);
+            let path = url::with_query(SYSTEM_PODS, &[("labelSelector", &own)]);
+            self.until("CoreDNS to be ready", || {
+                let pods = client.list(&path)?;
+                ensure!(pods.iter().any(|pod| has_condition(pod, "Ready")), "{}", not_ready(&pods));
+                Ok(())
+            })?;
+        }
+        self.usable(client, nodes, dns)
     }
 
     /// After a restart the API still shows what ran before. Waits until the kubelets have corrected that.
@@ -122,14 +142,25 @@ impl Waiter<'_> {
                     None => Ok(()),
                 }
             })?;
+            // A restarted kubelet may report before it has set itself up. It has run pods since.
+            self.until(&format!("a heartbeat of {}", node.name), || heartbeat::renew(client, &node.name))?;
         }
         Ok(())
     }
 }
 
-fn takes_pods(node: &Value) -> Result<()> {
+pub(crate) fn exists(_: &Value) -> Result<()> {
+    Ok(())
+}
+
+pub(crate) fn is_ready(node: &Value) -> Result<()> {
     let why = || condition(node, "Ready").map_or("it has not reported", |ready| text(ready, "/message"));
     ensure!(has_condition(node, "Ready"), "{}", why());
+    Ok(())
+}
+
+fn takes_pods(node: &Value) -> Result<()> {
+    is_ready(node)?;
     // The controller that lifts this taint a little later also lifts the one that evicts, which new pods tolerate.
     let blocks = |taint: &&Value| {
         ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&text(taint, "/key"))
@@ -141,13 +172,18 @@ fn takes_pods(node: &Value) -> Result<()> {
     }
 }
 
+fn has_started(pod: &Value) -> Result<()> {
+    ensure!(pod["status"]["containerStatuses"][0]["started"] == true, "it has not passed its start-up probe");
+    Ok(())
+}
+
 /// Tools look for the static pods in the API as soon as `create` returns.
 fn control_plane_shows(client: &Client, nodes: &[&NodePlan]) -> Result<()> {
     // An older kubelet shows a static pod only when it next looks at it, which may be over a minute away.
     if text(&client.get("/version")?, "/minor").parse().is_ok_and(|minor: u32| minor < 32) {
         return Ok(());
     }
-    let pods = client.list("/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane")?;
+    let pods = client.list(CONTROL_PLANE_PODS)?;
     for node in nodes.iter().filter(|node| node.role == Role::ControlPlane) {
         for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
             let wanted = format!("{component}-{}", node.name);
@@ -165,9 +201,8 @@ fn control_plane_shows(client: &Client, nodes: &[&NodePlan]) -> Result<()> {
     }
 }
 
-/// The system pods that are not ready, and why.
-fn system_pods(client: &Client) -> String {
-    let pods = client.list("/api/v1/namespaces/kube-system/pods").unwrap_or_default();
+/// Those of the system's `pods` that are not ready, and why.
+fn not_ready(pods: &[Value]) -> String {
     let describe = |pod: &Value| {
         let reasons = [
             "/status/containerStatuses/0/state/waiting/reason",

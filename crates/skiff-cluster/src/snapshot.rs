@@ -65,7 +65,6 @@ impl Cluster {
         let ran = self.state()? != crate::State::Stopped;
         self.power_off(reporter)?;
         let restored = step(reporter, &format!("Restoring {name}"), || {
-            self.discard(UNDO)?;
             self.save_as(UNDO)?;
             // From here until the restored cluster has proved itself, `start` goes back.
             self.update(|record| record.restoring = Some(UNDO.to_owned()))?;
@@ -97,9 +96,9 @@ impl Cluster {
         self.discard(name)
     }
 
-    /// Undoes a restore that failed or was killed.
+    /// Undoes a restore that failed or was killed, or clears up after one that was killed at its very end.
     pub(crate) fn finish_restoring(&mut self, reporter: &dyn Reporter) -> Result<()> {
-        let Some(name) = self.record.restoring.clone() else { return Ok(()) };
+        let Some(name) = self.record.restoring.clone() else { return self.discard(UNDO) };
         self.power_off(reporter)?;
         step(reporter, "Undoing an unfinished restore", || self.put_back(&name))?;
         self.update(|record| record.restoring = None)?;
@@ -123,7 +122,8 @@ impl Cluster {
         let created = record::now();
         let save = || {
             fs_err::create_dir_all(&dir)?;
-            self.provider().save(&dir.join(NODES))?;
+            let (provider, nodes) = (self.provider(), dir.join(NODES));
+            if name == UNDO { provider.save_for_undo(&nodes) } else { provider.save(&nodes) }?;
             Snapshot { name: name.to_owned(), created, record: self.record.clone() }
                 .store(&dir.join(MANIFEST))?;
             Ok(fs_err::rename(&dir, self.snapshot_dir(name))?)
@@ -171,7 +171,11 @@ impl Cluster {
     }
 
     fn remove_tree(&self, dir: &Path) -> Result<()> {
-        if dir.exists() { self.provider().discard(dir) } else { Ok(()) }
+        let nodes = dir.join(NODES);
+        if nodes.is_dir() {
+            self.provider().discard(&nodes)?;
+        }
+        if dir.exists() { Ok(fs_err::remove_dir_all(dir)?) } else { Ok(()) }
     }
 }
 

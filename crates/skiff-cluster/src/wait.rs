@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use skiff_kube::Client;
 use skiff_spec::Reporter;
 
 use crate::Cluster;
@@ -33,6 +35,17 @@ pub(crate) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub fn new(cluster: &'a Cluster, limit: Duration, reporter: &'a dyn Reporter) -> Self {
         Self { cluster, reporter, start: Instant::now(), limit, watch: Watch::default() }
+    }
+
+    /// Waits for the object at `path` to pass `check`. Watching it costs a starting API server less than asking.
+    pub fn for_object(
+        &mut self,
+        what: &str,
+        client: &Client,
+        path: &str,
+        check: fn(&Value) -> Result<()>,
+    ) -> Result<Value> {
+        self.until(what, || client.get_when(path, check))
     }
 
     /// Repeats `attempt` until it succeeds. Its error says what is still missing.

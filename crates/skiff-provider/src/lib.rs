@@ -5,12 +5,10 @@ pub mod kit;
 mod machine;
 #[cfg(target_os = "linux")]
 pub mod native;
-mod parallel;
 mod provider;
 pub mod stored;
 
 pub use machine::Machine;
-pub use parallel::{in_parallel, map_in_parallel};
 pub use provider::{
     Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
 };

@@ -1,7 +1,7 @@
 //! What differs between providers before there is a cluster: the machine that runs the nodes, and how to reach it.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -52,6 +52,16 @@ impl Machine {
     /// The machine's address, if its loopback is not the caller's.
     pub fn remote_address(self) -> Option<IpAddr> {
         engine::remote_address(self.0)
+    }
+
+    /// Where to publish a port that the caller wants on `address`, so that the caller can reach it.
+    pub fn reachable(self, address: IpAddr) -> IpAddr {
+        if !address.is_loopback() {
+            return address;
+        }
+        // Podman publishes by address translation, and the kernel lets only IPv4's loopback be translated.
+        let is_dead_end = self.0 == ProviderKind::Podman && address.is_ipv6();
+        self.remote_address().unwrap_or(if is_dead_end { Ipv4Addr::LOCALHOST.into() } else { address })
     }
 
     /// Whether ports are opened by a daemon, which may take ones that the caller may not.

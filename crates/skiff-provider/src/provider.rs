@@ -95,6 +95,11 @@ pub trait Provider: Send + Sync {
     /// Makes what the nodes share, and returns the ranges that their addresses come from.
     fn prepare(&self, plan: &Plan, reporter: &dyn Reporter) -> Result<Vec<IpNet>>;
 
+    /// Whether the machine masquerades by destination alone, and so also what a node sends to another node's pods.
+    fn has_masquerading_bridge(&self) -> bool {
+        false
+    }
+
     /// Makes a stopped node. Called for several nodes at once.
     fn create(&self, plan: &Plan, node: NewNode<'_>, reporter: &dyn Reporter) -> Result<()>;
 
@@ -123,6 +128,16 @@ pub trait Provider: Send + Sync {
 
     /// Writes a tar of `path` in a node, running or not. Entries start with the last component of `path`.
     fn copy_out(&self, node: &str, path: &str, to: &mut dyn Write) -> Result<()>;
+
+    /// Whether the nodes share a disk, so that [`Provider::link`] can work.
+    fn can_link(&self) -> bool {
+        false
+    }
+
+    /// Gives the node `to` the file at `path`, under `/var`, of the node `from`. Neither may write to it again.
+    fn link(&self, _from: &str, _to: &str, _path: &str) -> Result<()> {
+        anyhow::bail!("these nodes share no disk")
+    }
 
     /// What the node's first process has printed.
     fn console(&self, node: &str) -> Result<String>;
@@ -154,11 +169,12 @@ pub trait Provider: Send + Sync {
     /// Saves the files of all nodes, which are stopped, under the new directory `to`.
     fn save(&self, to: &Path) -> Result<()>;
 
+    /// As [`Provider::save`], for nodes that a restore will replace before they run again: nothing need be copied.
+    fn save_for_undo(&self, to: &Path) -> Result<()>;
+
     /// Replaces all nodes, which are stopped, with those saved under `from`. On failure they stay as they were.
     fn restore(&self, from: &Path) -> Result<()>;
 
-    /// Removes what [`Provider::save`] wrote, finished or not.
-    fn discard(&self, saved: &Path) -> Result<()> {
-        Ok(fs_err::remove_dir_all(saved)?)
-    }
+    /// Removes what either kind of saving kept, finished or not.
+    fn discard(&self, saved: &Path) -> Result<()>;
 }

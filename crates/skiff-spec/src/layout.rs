@@ -44,8 +44,12 @@ pub const IMAGE_ARCHIVES: &str = "/opt/skiff/images";
 pub const IMAGE_CACHE: &str = "/var/cache/skiff/registry";
 /// Loopback port of the node's registry, which serves `localhost/skiff/*` and the pull-through cache.
 pub const REGISTRY_PORT: u16 = 6446;
-/// Loopback port that relays to the API server, and holds connections until it is ready.
+/// Loopback port that relays to the API server, and holds connections until it can serve the kubelet and the agent.
 pub const GATE_PORT: u16 = 6445;
+/// The same for the controller manager and the scheduler, which also need the default roles.
+pub const CONTROLLER_GATE_PORT: u16 = 6448;
+/// Loopback port of the agent's resource metrics, which the add-on's APIService names.
+pub const METRICS_PORT: u16 = 6447;
 pub const API_PORT: u16 = 6443;
 
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";

@@ -23,6 +23,9 @@ pub struct NodeSpec {
     pub snapshotter: Option<String>,
     /// This control plane joins an etcd cluster that already runs.
     pub joins_etcd: bool,
+    /// The nodes' machine masquerades what they send beyond their subnet, even to another node's pods.
+    #[serde(default)]
+    pub masquerading_bridge: bool,
 }
 
 impl NodeSpec {

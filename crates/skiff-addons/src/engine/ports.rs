@@ -21,7 +21,7 @@ const ANY_PORT: std::ops::Range<u16> = 28000..30000;
 impl Engine<'_> {
     /// Loopback, unless the engine is on another machine, whose loopback is out of reach.
     pub(super) fn listen_address(&self) -> IpAddr {
-        Machine(self.cluster.record.provider).remote_address().unwrap_or(LOOPBACK.into())
+        Machine(self.cluster.record.provider).reachable(LOOPBACK.into())
     }
 
     /// The routes that the host needs to reach the nodes and `ranges`; `None` if none would do.

@@ -12,11 +12,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
-use skiff_spec::layout;
+use skiff_spec::layout::{self, METRICS_PORT};
 
 use super::api::{self, Answer};
 
-const PORT: u16 = 6447;
 /// The name in the certificate that kubeadm makes for the aggregator.
 const AGGREGATOR: &str = "front-proxy-client";
 /// Longer than Go clients keep an idle connection, so that they are the ones to close it.
@@ -35,8 +34,9 @@ pub struct Server {
 impl Server {
     pub fn start(handler: Arc<Handler>) -> Result<Self> {
         let tls = Arc::new(tls_config().context("cannot load the certificates for the metrics API")?);
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))
-            .with_context(|| format!("cannot listen on port {PORT} of the node; stop what uses it"))?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, METRICS_PORT)).with_context(|| {
+            format!("cannot listen on port {METRICS_PORT} of the node; stop what uses it")
+        })?;
         let listener = Arc::new(listener);
         let accepting = Arc::clone(&listener);
         thread::spawn(move || {

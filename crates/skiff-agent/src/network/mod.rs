@@ -1,9 +1,11 @@
 //! The default pod network: a veth pair for each pod, plain routes between nodes, and masquerading at the edge.
 
+mod alias;
 mod cni;
 mod masquerade;
 mod routes;
 
+pub use alias::{Alias, aliases};
 pub use cni::CniConfig;
 pub use masquerade::Masquerade;
 pub use routes::Routes;

@@ -17,6 +17,7 @@ use skiff_kube::object::{annotation, array, name, namespace, text, uid};
 use self::model::{ContainerPort, Pod, Policy, PolicySpec, World};
 use crate::controller::{Context, Controller, log};
 use crate::directory_watch::DirectoryWatch;
+use crate::network;
 use crate::nft;
 use crate::nodes;
 use crate::paths::{LIVE_PODS, NAMESPACES, NODES, POLICIES};
@@ -65,6 +66,7 @@ fn observe(context: &mut Context<'_>, policies: &[Arc<Value>]) -> Result<World> 
         pods: networked.map(|pod| read_pod(pod, own_name, &owners)).collect(),
         namespaces: namespaces.into_iter().map(|object| (name(&object).to_owned(), object)).collect(),
         pod_ranges: nodes::pod_ranges(nodes::own(&nodes, own_name)?),
+        aliases: network::aliases(context.spec, &nodes),
     })
 }
 

@@ -138,4 +138,6 @@ pub struct World {
     pub namespaces: BTreeMap<String, Arc<Value>>,
     /// Where this node's pods get their addresses.
     pub pod_ranges: Vec<IpNet>,
+    /// Addresses that stand for a node's, and count as that one in an `ipBlock`.
+    pub aliases: BTreeMap<IpAddr, IpAddr>,
 }

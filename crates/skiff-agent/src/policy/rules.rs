@@ -146,13 +146,22 @@ impl Side<'_> {
             rule.peers.iter().any(|peer| peer.selects(pod, &policy.namespace, &self.world.namespaces))
         };
         let pods = self.world.pods.iter().filter(selected);
-        let addresses: BTreeSet<_> = pods.flat_map(|pod| family.among(&pod.addresses)).collect();
+        let mut addresses: BTreeSet<_> = pods.flat_map(|pod| family.among(&pod.addresses)).collect();
+        let mut matches = Vec::new();
         let blocks = rule.peers.iter().filter_map(|peer| peer.ip_block.as_ref()?.ranges());
-        let blocks = blocks.filter(|(range, _)| Family::of(range.addr()) == family).map(|(range, except)| {
+        for (range, mut except) in blocks.filter(|(range, _)| Family::of(range.addr()) == family) {
+            for (alias, node) in &self.world.aliases {
+                if range.contains(node) && !except.iter().any(|hole| hole.contains(node)) {
+                    addresses.insert(*alias);
+                } else if range.contains(alias) {
+                    except.push((*alias).into());
+                }
+            }
             let holes: String = except.iter().map(|hole| format!(" {family} {other} != {hole}")).collect();
-            format!("{family} {other} {range}{holes}")
-        });
-        braces(addresses).map(|set| format!("{family} {other} {set}")).into_iter().chain(blocks).collect()
+            matches.push(format!("{family} {other} {range}{holes}"));
+        }
+        matches.extend(braces(addresses).map(|set| format!("{family} {other} {set}")));
+        matches
     }
 
     /// Alternatives that match the protocol and the destination port.
@@ -222,6 +231,7 @@ mod tests {
             pods,
             namespaces: BTreeMap::new(),
             pod_ranges: vec!["10.0.1.0/24".parse().unwrap()],
+            aliases: [([10, 0, 2, 0].into(), [172, 18, 0, 3].into())].into(),
         })
     }
 
@@ -250,6 +260,17 @@ mod tests {
             let table = compiled(vec![pod("db", true, &["10.0.1.2"])], rule).unwrap();
             assert!(table.contains("chain ingress_policy_0 {\n}"), "{table}");
         }
+    }
+
+    #[test]
+    fn an_alias_is_in_the_blocks_that_its_node_is_in() {
+        let table = |block: Value| {
+            compiled(vec![pod("db", true, &["10.0.1.2"])], json!({"from": [{"ipBlock": block}]})).unwrap()
+        };
+        assert!(table(json!({"cidr": "172.18.0.0/16"})).contains("ip saddr { 10.0.2.0 }"));
+        let without_node = table(json!({"cidr": "0.0.0.0/0", "except": ["172.18.0.3/32"]}));
+        assert!(without_node.contains("ip saddr != 10.0.2.0/32"), "{without_node}");
+        assert!(!without_node.contains("{ 10.0.2.0 }"), "{without_node}");
     }
 
     #[test]

@@ -22,21 +22,35 @@ pub struct Bundle {
     pub report: Option<Report>,
 }
 
-/// Fails only if nothing can be written. `failure` is the account of a start that went wrong.
-pub fn write(subject: &Subject<'_>, dir: &Path, failure: Option<&str>) -> Result<Bundle> {
+/// What the caller has found out already.
+#[derive(Clone, Copy)]
+pub enum Known<'a> {
+    Nothing,
+    /// The account of a start that went wrong.
+    Failure(&'a str),
+    Survey(&'a Survey),
+}
+
+/// Fails only if nothing can be written.
+pub fn write(subject: &Subject<'_>, dir: &Path, known: Known<'_>) -> Result<Bundle> {
     let folder = Folder { dir, contents: Mutex::default() };
     let version = format!("skiff {} ({} provider)\n", env!("CARGO_PKG_VERSION"), subject.kind.name());
     folder
         .write("skiff-version.txt", &version)
         .with_context(|| format!("cannot write logs under {}", dir.display()))?;
-    failure.into_iter().try_for_each(|account| folder.write("skiff-failure.txt", account))?;
+    if let Known::Failure(account) = known {
+        folder.write("skiff-failure.txt", account)?;
+    }
 
     let report = OnceLock::new();
-    let jobs: [&(dyn Fn() + Sync); 3] =
-        [&|| add_nodes(subject, &folder), &|| add_survey(subject, &folder), &|| {
-            let probed = doctor_for(subject).map(|found| report.get_or_init(|| found));
-            folder.add(DOCTOR_FILE, probed.map(Report::to_text));
-        }];
+    let survey = || match known {
+        Known::Survey(survey) => add_survey(survey, &folder),
+        Known::Nothing | Known::Failure(_) => add_survey(&Survey::take(subject), &folder),
+    };
+    let jobs: [&(dyn Fn() + Sync); 3] = [&|| add_nodes(subject, &folder), &survey, &|| {
+        let probed = doctor_for(subject).map(|found| report.get_or_init(|| found));
+        folder.add(DOCTOR_FILE, probed.map(Report::to_text));
+    }];
     each(jobs, |job| job());
 
     let diagnosis = folder.diagnose()?;
@@ -74,8 +88,7 @@ fn add_nodes(subject: &Subject<'_>, folder: &Folder<'_>) {
     }
 }
 
-fn add_survey(subject: &Subject<'_>, folder: &Folder<'_>) {
-    let survey = Survey::take(subject);
+fn add_survey(survey: &Survey, folder: &Folder<'_>) {
     folder.add(PROBLEMS, Ok(survey.problems()));
     match &survey.objects {
         Ok(objects) => objects.tables().into_iter().for_each(|(name, table)| folder.add(name, Ok(table))),

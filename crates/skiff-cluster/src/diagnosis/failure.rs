@@ -6,7 +6,7 @@ use anyhow::Result;
 use skiff_diagnose::{FAILURE_HEADING, UNKNOWN, diagnose_start};
 use skiff_spec::{Fault, Reporter};
 
-use super::bundle::{self, Bundle};
+use super::bundle::{self, Bundle, Known};
 use super::ports::holder;
 use crate::Cluster;
 
@@ -46,7 +46,7 @@ fn save(cluster: &Cluster, account: &str) -> Result<(PathBuf, Bundle)> {
     let save_in = |parent: PathBuf| {
         let dir =
             tempfile::Builder::new().prefix(&format!("skiff-logs-{}-", cluster.name())).tempdir_in(parent)?;
-        let bundle = bundle::write(&cluster.into(), dir.path(), Some(account))?;
+        let bundle = bundle::write(&cluster.into(), dir.path(), Known::Failure(account))?;
         Ok((dir.keep(), bundle))
     };
     save_in(std::env::temp_dir()).or_else(|_: anyhow::Error| save_in(cluster.home().cache_dir().to_owned()))

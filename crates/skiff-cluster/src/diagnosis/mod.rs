@@ -2,6 +2,7 @@
 
 mod bundle;
 mod doctor;
+mod examine;
 mod failure;
 mod node_logs;
 mod ports;
@@ -18,9 +19,9 @@ use skiff_spec::plan::ProviderKind;
 
 pub use self::bundle::Bundle;
 pub use self::doctor::{Report, doctor, preflight};
+pub use self::examine::examine;
 pub use self::failure::explain_failure;
 pub use self::ports::port_taken;
-pub use self::survey::examine;
 pub use self::watch::Watch;
 use crate::{Cluster, Home};
 
@@ -50,5 +51,5 @@ impl Subject<'_> {
 
 /// Writes the logs of running, stopped and dead nodes under `dir`, with secrets masked.
 pub fn export_logs<'a>(subject: impl Into<Subject<'a>>, dir: &Path) -> Result<Bundle> {
-    bundle::write(&subject.into(), dir, None)
+    bundle::write(&subject.into(), dir, bundle::Known::Nothing)
 }

@@ -4,60 +4,30 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
-use skiff_diagnose::{Diagnosis, UNKNOWN, diagnose_texts};
 use skiff_kube::Client;
-use skiff_kube::object::{array, has_condition, name, namespace, text};
+use skiff_kube::object::{array, condition, has_condition, name, namespace, text};
 use skiff_provider::{NodeInfo, NodeState};
-use skiff_spec::layout;
 use skiff_spec::node::Status;
+use skiff_spec::{Fault, layout};
 
-use super::{Subject, bundle, node_logs};
-use crate::{Cluster, State};
+use super::{Subject, node_logs};
 
 /// A pod that is not ready counts as stuck after this long, or as soon as it is complained about.
 const POD_PATIENCE: Duration = Duration::from_secs(60);
-const MOST_POD_LOGS: usize = 10;
-
-/// Diagnoses a live cluster. Its logs are read only for what is broken, so that past troubles do not count.
-pub fn examine(cluster: &Cluster) -> Result<Diagnosis> {
-    let subject = Subject::from(cluster);
-    let survey = Survey::take(&subject);
-    if !survey.broken.is_empty() {
-        let resting = [(State::Stopped, "start"), (State::Paused, "unpause")];
-        let state = cluster.state().ok();
-        let mut diagnosis = bundle::write(&subject, tempfile::tempdir()?.path(), None)?.diagnosis;
-        if let Some((state, verb)) =
-            resting.into_iter().find(|(resting, _)| state == Some(*resting) && diagnosis.cause.id == UNKNOWN)
-        {
-            diagnosis.cause.summary = format!("The cluster is {}.", state.name());
-            diagnosis.fix = format!("Run `skiff {verb} -n {}`.", cluster.name());
-        }
-        return Ok(diagnosis);
-    }
-    let mut texts = vec![("cluster".to_owned(), survey.problems())];
-    let stuck = survey.objects.iter().flat_map(|objects| objects.stuck_pods().map(|pod| objects.logs(pod)));
-    texts.extend(stuck.take(MOST_POD_LOGS).flatten());
-    let mut diagnosis = diagnose_texts(texts);
-    if let Some(pod) =
-        survey.objects.iter().flat_map(Objects::stuck_pods).next().filter(|_| diagnosis.cause.id == UNKNOWN)
-    {
-        let (cluster, namespace, pod) = (cluster.name(), namespace(pod), name(pod));
-        diagnosis.cause.summary =
-            format!("The pod {namespace}/{pod} is stuck, for a reason that is not in the catalogue.");
-        diagnosis.fix = format!("See `skiff -n {cluster} kubectl describe pod -n {namespace} {pod}`.");
-    }
-    Ok(diagnosis)
-}
 
 pub struct Survey {
     /// What is wrong with the nodes and the control plane.
     broken: Vec<String>,
+    /// The system's containers that are down, with their last words.
+    crashes: Vec<String>,
     pub objects: Result<Objects>,
 }
 
 impl Survey {
     pub fn take(subject: &Subject<'_>) -> Self {
-        let mut broken = match subject.provider.list() {
+        let nodes = subject.provider.list();
+        let crashes = nodes.iter().flatten().flat_map(|node| crashes(subject, node)).collect();
+        let mut broken = match nodes {
             Ok(nodes) if nodes.is_empty() => vec!["the cluster has no nodes".to_owned()],
             Ok(nodes) => nodes.iter().flat_map(|node| node_problems(subject, node)).collect(),
             Err(error) => vec![format!("{error:#}")],
@@ -68,18 +38,43 @@ impl Survey {
             Err(_) if subject.client.is_none() => {}
             Err(error) => broken.push(format!("the API server does not answer: {error:#}")),
         }
-        Self { broken, objects }
+        Self { broken, crashes, objects }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        !self.broken.is_empty()
+    }
+
+    pub fn has_crashes(&self) -> bool {
+        !self.crashes.is_empty()
     }
 
     /// One line for each problem, in the words that the catalogue knows.
     pub fn problems(&self) -> String {
-        let stuck =
-            self.objects.iter().flat_map(|objects| objects.stuck_pods().map(|pod| objects.describe(pod)));
-        let problems: String = (self.broken.iter().cloned().chain(stuck))
-            .map(|problem| format!("skiff found a problem: {}\n", problem.replace('\n', " ")))
-            .collect();
+        let stuck = self.objects.iter().flat_map(Objects::stuck).map(|problem| line(&problem));
+        let problems = self.system_problems() + &stuck.collect::<String>();
         if problems.is_empty() { "skiff found no problem\n".to_owned() } else { problems }
     }
+
+    /// As [`Survey::problems`], without those of workloads.
+    pub fn system_problems(&self) -> String {
+        self.crashes.iter().chain(&self.broken).map(|problem| line(problem)).collect()
+    }
+}
+
+fn line(problem: &str) -> String {
+    format!("skiff found a problem: {}\n", problem.replace('\n', " "))
+}
+
+fn crashes(subject: &Subject<'_>, node: &NodeInfo) -> Vec<String> {
+    let json =
+        node_logs::run(subject.provider, node, &[layout::BINARY, "probe", "crashed"]).unwrap_or_default();
+    let faults: Vec<Fault> = serde_json::from_str(&json).unwrap_or_default();
+    let describe = |fault: &Fault| {
+        let what = fault.detail.lines().next().unwrap_or_default();
+        format!("in {}, {what}: {}", node.name, fault.evidence.join("; "))
+    };
+    faults.iter().map(describe).collect()
 }
 
 /// What init knows at once, and the API server only after a node has been silent for a while.
@@ -102,6 +97,7 @@ pub struct Objects {
     client: Client,
     nodes: Vec<Value>,
     pods: Vec<Value>,
+    replica_sets: Vec<Value>,
     /// The oldest first.
     events: Vec<Value>,
 }
@@ -112,7 +108,8 @@ impl Objects {
             ["nodes", "pods", "events"].map(|kind| client.list(&format!("/api/v1/{kind}")));
         let mut events = events?;
         events.sort_by(|a, b| time_of(a).cmp(time_of(b)));
-        Ok(Self { nodes: nodes?, pods: pods?, events, client })
+        let replica_sets = client.list("/apis/apps/v1/replicasets")?;
+        Ok(Self { nodes: nodes?, pods: pods?, replica_sets, events, client })
     }
 
     fn broken(&self) -> Vec<String> {
@@ -133,7 +130,20 @@ impl Objects {
         unready.into_iter().chain(conditions).collect()
     }
 
-    fn stuck_pods(&self) -> impl Iterator<Item = &Value> {
+    fn stuck(&self) -> impl Iterator<Item = String> {
+        let refusal = |(set, why)| {
+            format!("the ReplicaSet {}/{} cannot make its pods: {why}", namespace(set), name(set))
+        };
+        self.refused_sets().map(refusal).chain(self.stuck_pods().map(|pod| self.describe(pod)))
+    }
+
+    /// The ReplicaSets that have no pod to be stuck, each with the API server's reason.
+    pub fn refused_sets(&self) -> impl Iterator<Item = (&Value, &str)> {
+        let failing = self.replica_sets.iter().filter(|set| has_condition(set, "ReplicaFailure"));
+        failing.filter_map(|set| Some((set, text(condition(set, "ReplicaFailure")?, "/message"))))
+    }
+
+    pub fn stuck_pods(&self) -> impl Iterator<Item = &Value> {
         self.pods.iter().filter(|pod| match text(pod, "/status/phase") {
             "Succeeded" => false,
             "Failed" => pod["status"]["reason"] == "Evicted",
@@ -153,7 +163,7 @@ impl Objects {
         self.events.iter().filter(is_about).filter(|event| event["type"] == "Warning")
     }
 
-    fn describe(&self, pod: &Value) -> String {
+    pub fn describe(&self, pod: &Value) -> String {
         let states = containers(pod).flat_map(|container| {
             ["/state/waiting", "/state/terminated", "/lastState/terminated"]
                 .map(|state| container.pointer(state))
@@ -167,7 +177,7 @@ impl Objects {
     }
 
     /// The ends of the logs of the pod's containers that are not ready.
-    fn logs(&self, pod: &Value) -> Vec<(String, String)> {
+    pub fn logs(&self, pod: &Value) -> Vec<(String, String)> {
         let log = |container: &Value| {
             let (namespace, pod, container) = (namespace(pod), name(pod), text(container, "/name"));
             let path =

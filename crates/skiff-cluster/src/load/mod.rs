@@ -9,7 +9,8 @@ use std::fs::File;
 use anyhow::{Context, Result, ensure};
 use skiff_image::oci::{Archive, ArchivedImage, Platform};
 use skiff_image::{Digest, Engine, EngineImage, Store, explained};
-use skiff_provider::{Provider, in_parallel, map_in_parallel};
+use skiff_provider::Provider;
+use skiff_spec::parallel::{in_parallel, map_in_parallel};
 use skiff_spec::{Reporter, step};
 
 use self::node::Node;
@@ -123,13 +124,15 @@ enum Trust {
 /// At least one node.
 struct Targets<'a> {
     nodes: Vec<Node<'a>>,
+    provider: &'a dyn Provider,
     reporter: &'a dyn Reporter,
 }
 
 impl<'a> Targets<'a> {
     fn open(provider: &'a dyn Provider, names: &[&'a str], reporter: &'a dyn Reporter) -> Result<Self> {
         ensure!(!names.is_empty(), "there is no node to load images into");
-        Ok(Self { nodes: map_in_parallel(names, |name| Node::open(provider, name, reporter))?, reporter })
+        let nodes = map_in_parallel(names, |name| Node::open(provider, name, reporter))?;
+        Ok(Self { nodes, provider, reporter })
     }
 
     fn architecture(&self) -> &str {
@@ -178,11 +181,16 @@ impl<'a> Targets<'a> {
                     blobs.iter().filter(|blob| pending.iter().any(|it| !it.inventory.blobs.contains(blob)));
                 sent.try_for_each(|blob| archive.verify(blob))?;
             }
-            let import = |node: &&Node<'_>| {
-                let doing = format!("cannot load {subject} into {}", node.name);
-                node.import(archive, images).map_err(|error| explained(&doing, error))
+            let explain = |node: &Node<'_>, result: Result<()>| {
+                result.map_err(|error| explained(&format!("cannot load {subject} into {}", node.name), error))
             };
-            in_parallel(&pending, import)
+            let import = |node: &&Node<'_>| explain(node, node.import(archive, images));
+            match pending.split_first().filter(|_| self.provider.can_link()) {
+                Some((first, others)) => import(first).and_then(|()| {
+                    in_parallel(others, |node| explain(node, node.import_beside(first, archive, images)))
+                }),
+                None => in_parallel(&pending, import),
+            }
         })
     }
 }

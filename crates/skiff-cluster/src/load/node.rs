@@ -1,10 +1,12 @@
 //! The containerd of one running node.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_image::oci::{Archive, ArchivedImage};
+use skiff_image::Digest;
+use skiff_image::oci::{Archive, ArchivedImage, Descriptor};
 use skiff_image::process::{LONG, Runner, SHORT};
 use skiff_provider::{Exec, Provider, Terminal};
 use skiff_spec::Reporter;
@@ -14,6 +16,16 @@ use super::inventory::{self, Inventory};
 /// containerd unpacks an image when a pod first needs it, so only the nodes that run it pay. The kubelet allows
 /// two minutes for that, which an image above this size could exceed.
 const UNPACK_ABOVE: u64 = 1 << 30;
+
+/// A smaller layer is sent as quickly as it is linked.
+const LINK_ABOVE: u64 = 1 << 20;
+const BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256";
+/// containerd reads none of its input when it finds the blob's file in place.
+const RECORD_BLOB: &str =
+    r#"exec ctr -n k8s.io content ingest --expected-digest "$1" --expected-size "$2" "$1" <"$3""#;
+/// ctr has no command for the garbage collector, but waits for a run of it after it deletes a lease.
+const COLLECT_GARBAGE: &str =
+    "ctr -n k8s.io leases create --id skiff-$$ && ctr -n k8s.io leases delete --sync skiff-$$";
 
 pub struct Node<'a> {
     pub name: &'a str,
@@ -46,7 +58,46 @@ impl<'a> Node<'a> {
 
     /// Sends `images` without the layers that the node has.
     pub fn import(&self, archive: &Archive, images: &[ArchivedImage]) -> Result<()> {
-        let Inventory { architecture, snapshotter, blobs, .. } = &self.inventory;
+        self.import_without(&self.inventory.blobs, archive, images)
+    }
+
+    /// As [`Node::import`], with links to the layers of `source`, which has `images`, in place of copies.
+    pub fn import_beside(&self, source: &Self, archive: &Archive, images: &[ArchivedImage]) -> Result<()> {
+        let mut present = self.inventory.blobs.clone();
+        for layer in images.iter().flat_map(|image| &image.layers).filter(|layer| layer.size > LINK_ABOVE) {
+            if !present.contains(&layer.digest) {
+                match self.link(source, layer) {
+                    Ok(()) => drop(present.insert(layer.digest.clone())),
+                    Err(error) => self.reporter.debug(1, &format!("{} gets a copy: {error:#}", self.name)),
+                }
+            }
+        }
+        if present == self.inventory.blobs {
+            return self.import(archive, images);
+        }
+        // Until an image names a layer, containerd's garbage collector may take it.
+        let linked = self.import_without(&present, archive, images);
+        let now = Self::open(self.provider, self.name, self.reporter)?;
+        if linked.is_ok() && images.iter().all(|image| now.inventory.has_blobs_of(image)) {
+            return Ok(());
+        }
+        now.import(archive, images)
+    }
+
+    fn link(&self, source: &Self, layer: &Descriptor) -> Result<()> {
+        let file = format!("{BLOBS}/{}", layer.digest.hex());
+        self.provider.link(source.name, self.name, &file)?;
+        let argv = ["sh", "-c", RECORD_BLOB, "sh", layer.digest.as_str(), &layer.size.to_string(), &file];
+        Runner::new(self.reporter, LONG).run(&mut self.command(&argv)?)
+    }
+
+    fn import_without(
+        &self,
+        blobs: &BTreeSet<Digest>,
+        archive: &Archive,
+        images: &[ArchivedImage],
+    ) -> Result<()> {
+        let Inventory { architecture, snapshotter, .. } = &self.inventory;
         let is_large =
             |image: &ArchivedImage| image.layers.iter().map(|layer| layer.size).sum::<u64>() > UNPACK_ABOVE;
         let can_unpack = images.iter().all(|image| image.platform.is_linux_on(architecture));
@@ -55,7 +106,20 @@ impl<'a> Node<'a> {
             _ => &["--no-unpack"],
         };
         let mut command = self.images(&[&["import", "--all-platforms"], unpacking, &["-"]])?;
-        Runner::new(self.reporter, LONG).feed(&mut command, &|to| archive.write(images, blobs, to))
+        Runner::new(self.reporter, LONG)
+            .feed(&mut command, &|to| archive.write(images, blobs, to))
+            .inspect_err(|_| self.collect_garbage())
+    }
+
+    /// Frees what a failed import wrote. containerd would do so later, and until then the disk may be too full
+    /// for etcd.
+    fn collect_garbage(&self) {
+        let collected = self
+            .command(&["sh", "-c", COLLECT_GARBAGE])
+            .and_then(|mut command| Runner::new(self.reporter, SHORT).run(&mut command));
+        if let Err(error) = collected {
+            self.reporter.debug(1, &format!("{} keeps the partial import for now: {error:#}", self.name));
+        }
     }
 
     pub fn tag(&self, existing: &str, names: &[String]) -> Result<()> {

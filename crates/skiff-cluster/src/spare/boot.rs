@@ -91,7 +91,7 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
     let booted = build(&spare.spares, &options, &reporter).and_then(|cluster| cluster.fall_asleep(&reporter));
     match booted {
         Err(error) if !reporter.interrupted() => {
-            crate::delete::delete_unrecorded(&spare.spares, name, order.plan.flavor, false)?;
+            crate::delete::delete_leftovers(&spare.spares, name, order.plan.flavor)?;
             Order { failure: Some(format!("{error:#}")), ..order }.store(&spare.order_path())
         }
         _ => Ok(()),

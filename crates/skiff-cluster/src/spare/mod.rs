@@ -19,7 +19,7 @@ use skiff_spec::plan::{Flavor, Plan};
 
 pub use self::boot::{COMMAND, boot, check, order};
 pub(crate) use self::take::take;
-use crate::delete::delete_unrecorded;
+use crate::delete::delete_leftovers;
 use crate::home::Lock;
 use crate::{Cluster, Home, Phase};
 
@@ -99,7 +99,7 @@ impl Spare {
         unreadable.into_iter().flatten().find(is_newer).map_or(Ok(()), Err)?;
         let _ = std::fs::remove_file(self.order_path());
         let lock = self.spares.lock(&self.name, reporter)?;
-        delete_unrecorded(&self.spares, &self.name, Flavor::Skiff, false)?;
+        delete_leftovers(&self.spares, &self.name, Flavor::Skiff)?;
         Ok(lock)
     }
 

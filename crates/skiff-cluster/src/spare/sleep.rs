@@ -6,27 +6,25 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use skiff_kube::Client;
 use skiff_kube::object::{has_condition, name, text};
-use skiff_provider::in_parallel;
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::{Reporter, layout};
 
+use crate::readiness::CONTROL_PLANE_PODS;
 use crate::wait::{self, Waiter};
-use crate::{Cluster, record};
+use crate::{Cluster, heartbeat};
 
 /// A kubelet that runs renews its lease every ten seconds.
 const FRESH_LEASE: Duration = Duration::from_secs(15);
-/// What a kubelet reports when it has not looked at its runtime for a while.
-const OVERDUE: [&str; 2] = ["container runtime is down", "PLEG is not healthy"];
 
 impl Cluster {
     /// Lets the control plane finish starting, and freezes the cluster.
     pub(super) fn fall_asleep(&self, reporter: &dyn Reporter) -> Result<()> {
         let client = self.client()?;
         Waiter::new(self, wait::limit(None)?, reporter).until("the control plane to settle", || {
-            let pods =
-                client.list("/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane")?;
+            let pods = client.list(CONTROL_PLANE_PODS)?;
             pods.iter().try_for_each(|pod| {
                 ensure!(has_condition(pod, "Ready"), "{} is not ready", name(pod));
                 Ok(())
@@ -48,7 +46,7 @@ impl Cluster {
         }
         for node in &nodes {
             waiter
-                .until(&format!("a heartbeat of {}", node.name), || renew_heartbeat(&client, &node.name))?;
+                .until(&format!("a heartbeat of {}", node.name), || heartbeat::renew(&client, &node.name))?;
         }
         self.tell_controllers("release")?;
         waiter.usable(&client, &nodes, self.record.dns.as_ref())
@@ -68,20 +66,4 @@ fn is_awake(client: &Client, node: &str) -> Result<()> {
     let age = humantime::parse_rfc3339(renewed)?.elapsed().unwrap_or_default();
     ensure!(age < FRESH_LEASE, "its lease was last renewed at {renewed}");
     client.get_text(&format!("/api/v1/nodes/{node}/proxy/healthz")).map(drop)
-}
-
-/// The controller manager takes any change of the heartbeat as a sign of life. A real fault is left as it is.
-fn renew_heartbeat(client: &Client, node: &str) -> Result<()> {
-    let path = format!("/api/v1/nodes/{node}");
-    let mut object = client.get(&path)?;
-    let mut conditions = object["status"]["conditions"].as_array_mut().into_iter().flatten();
-    let ready = conditions.find(|condition| condition["type"] == "Ready").context("it has not reported")?;
-    ready["lastHeartbeatTime"] = record::now().into();
-    let complaint = text(ready, "/message");
-    if OVERDUE.iter().any(|words| complaint.contains(words)) && !complaint.contains("network not ready") {
-        ready["status"] = "True".into();
-        ready["reason"] = "KubeletReady".into();
-        ready["message"] = "kubelet is posting ready status".into();
-    }
-    client.replace(&format!("{path}/status"), &object).map(drop)
 }

@@ -85,7 +85,7 @@ fn adopt(
     frozen.update(|record| (record.phase, record.created) = (Phase::Creating, record::now()))?;
     fs_err::remove_file(spare.order_path())?;
     // Without a record, what a killed command left under this name is only files.
-    crate::delete::delete_unrecorded(home, &spare.name, frozen.record.plan.flavor, false)?;
+    crate::delete::delete_leftovers(home, &spare.name, frozen.record.plan.flavor)?;
     lock.replace_with(spare_lock)?;
     Cluster::with_record(home, frozen.record)
 }

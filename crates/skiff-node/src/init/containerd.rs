@@ -15,6 +15,8 @@ use super::supervisor::Definition;
 use super::{images, log, status, system};
 
 const CRI: &str = "io.containerd.grpc.v1.cri";
+/// Pods with the same value for this annotation share one shim, instead of having a process each.
+pub const SHIM_GROUP: &str = "io.containerd.runc.v2.group";
 /// Searched after the user's, which may be a directory of the host's and is never written to.
 const OWN_HOSTS: &str = "/run/skiff/certs.d";
 /// Present once the configuration has been written; from then on it is the user's to edit.
@@ -71,7 +73,7 @@ fn base(snapshotter: &str, has_cgroups: bool) -> Result<Table> {
         default_runtime_name = "runc"
 
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
-        runc = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
+        runc = { runtime_type = "io.containerd.runc.v2", pod_annotations = [SHIM_GROUP], options = { SystemdCgroup = false } }
         test-handler = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
     })
 }
@@ -107,15 +109,36 @@ fn may_lower_oom_score() -> bool {
     system::run("sh", &["-c", "echo -999 > /proc/self/oom_score_adj"]).is_ok()
 }
 
+/// The tables of the plugins in the node's configuration file. Their names differ with its version.
+fn configured_plugins() -> Vec<toml::Value> {
+    let config = std::fs::read_to_string(layout::CONTAINERD_CONFIG).unwrap_or_default();
+    let config = config.parse::<Table>().unwrap_or_default();
+    config
+        .get("plugins")
+        .and_then(toml::Value::as_table)
+        .into_iter()
+        .flat_map(Table::values)
+        .cloned()
+        .collect()
+}
+
+/// The snapshotter that pods get, which the user's patches may have changed.
+pub fn configured_snapshotter() -> Option<String> {
+    configured_plugins().iter().find_map(|plugin| {
+        plugin
+            .get("containerd")
+            .unwrap_or(plugin)
+            .get("snapshotter")?
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .map(str::to_owned)
+    })
+}
+
 /// The sandbox image that the node image's own configuration names, else the one among its archives.
 fn pause_image() -> Result<String> {
-    let config = std::fs::read_to_string(layout::CONTAINERD_CONFIG)
-        .unwrap_or_default()
-        .parse::<Table>()
-        .unwrap_or_default();
-    let mut plugins =
-        config.get("plugins").and_then(toml::Value::as_table).into_iter().flat_map(Table::values);
-    let named = plugins.find_map(|plugin| {
+    let plugins = configured_plugins();
+    let named = plugins.iter().find_map(|plugin| {
         plugin.get("sandbox_image").or_else(|| plugin.get("pinned_images")?.get("sandbox"))?.as_str()
     });
     named

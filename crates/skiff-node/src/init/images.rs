@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use skiff_spec::layout;
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::Role;
 
 use super::containerd::ctr;
@@ -40,23 +41,17 @@ pub fn pause() -> Option<String> {
     })
 }
 
-/// Imports the archives that a node with `role` needs, unless containerd's state already has them.
+/// Imports the archives that a node with `role` needs, unless `snapshotter` already has them.
 pub fn import(role: Role, snapshotter: &str) -> Result<()> {
+    let variant = if snapshotter == storage::OVERLAY { String::new() } else { format!("-{snapshotter}") };
     for group in groups(role) {
-        let done = Path::new(storage::CONTAINERD_DIR).join(format!("skiff-imported-{group}"));
+        let done = Path::new(storage::CONTAINERD_DIR).join(format!("skiff-imported-{group}{variant}"));
         if done.exists() {
             continue;
         }
         status::stage("importing images");
-        let import = |archive: &Path| {
-            ctr(&["images", "import", "--snapshotter", snapshotter, &archive.to_string_lossy()])
-        };
-        let archives = archives(group);
-        std::thread::scope(|scope| {
-            let imports: Vec<_> = archives.iter().map(|archive| scope.spawn(|| import(archive))).collect();
-            imports
-                .into_iter()
-                .try_for_each(|import| import.join().ok().context("an import panicked")?.map(drop))
+        in_parallel(archives(group), |archive| {
+            ctr(&["images", "import", "--snapshotter", snapshotter, &archive.to_string_lossy()]).map(drop)
         })?;
         system::replace(done, b"", 0o644)?;
     }

@@ -6,25 +6,23 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_spec::{layout, yaml};
 
-use super::system;
+use super::{containerd, system};
 
 pub const API_SERVER: [&str; 1] = ["kube-apiserver.yaml"];
 pub const API_CLIENTS: [&str; 2] = ["kube-controller-manager.yaml", "kube-scheduler.yaml"];
 const HELD: &str = "/etc/skiff/held-manifests";
 
-/// Takes the waiting out of what kubeadm wrote, and drops no check.
+/// Takes the waiting and the idle work out of what kubeadm wrote, and drops no check.
 pub fn shorten_start() -> Result<()> {
-    for name in ["etcd.yaml"].into_iter().chain(API_SERVER) {
+    for name in ["etcd.yaml"].into_iter().chain(API_SERVER).chain(API_CLIENTS) {
         edit(&Path::new(layout::MANIFESTS).join(name), |pod| {
-            probe_every_second(pod).and_then(|()| rest_once_ready(pod))
+            probe_every_second(pod);
+            rest_once_ready(pod);
+            share_shim(pod);
+            API_CLIENTS.contains(&name).then(|| give_certificate(pod))?
         })?;
     }
-    for name in API_CLIENTS {
-        edit(&Path::new(layout::MANIFESTS).join(name), |pod| {
-            probe_every_second(pod).and_then(|()| give_certificate(pod))
-        })?;
-    }
-    let gate = format!("https://127.0.0.1:{}", layout::GATE_PORT);
+    let gate = format!("https://127.0.0.1:{}", layout::CONTROLLER_GATE_PORT);
     ["/etc/kubernetes/controller-manager.conf", "/etc/kubernetes/scheduler.conf"].into_iter().try_for_each(
         |kubeconfig| {
             edit(Path::new(kubeconfig), |config| {
@@ -58,6 +56,12 @@ fn rest_once_ready(pod: &mut Value) -> Option<()> {
     (*period == 1).then(|| *period = json!(3))
 }
 
+fn share_shim(pod: &mut Value) -> Option<()> {
+    let annotations = pod.get_mut("metadata")?.as_object_mut()?.entry("annotations").or_insert(json!({}));
+    annotations.as_object_mut()?.entry(containerd::SHIM_GROUP).or_insert(json!("system"));
+    Some(())
+}
+
 /// Without one, the component spends its first half second making two RSA keys.
 fn give_certificate(pod: &mut Value) -> Option<()> {
     let file = layout::COMPONENT_SERVING;
@@ -77,6 +81,14 @@ fn give_certificate(pod: &mut Value) -> Option<()> {
     let volumes = pod.pointer_mut("/spec/volumes")?.as_array_mut()?;
     volumes.push(json!({"name": "serving-cert", "hostPath": {"path": file, "type": "File"}}));
     Some(())
+}
+
+/// The controller manager's command line, while its manifest is held.
+pub fn controller_manager_command() -> Option<Vec<String>> {
+    let mut pod = yaml::parse(&std::fs::read_to_string(Path::new(HELD).join(API_CLIENTS[0])).ok()?).ok()?;
+    let container = pod.pointer_mut("/spec/containers/0")?;
+    let words = ["command", "args"].map(|key| serde_json::from_value::<Vec<String>>(container[key].take()));
+    Some(words.into_iter().flatten().flatten().collect())
 }
 
 /// Keeps static pods from the kubelet until they are released.

@@ -8,9 +8,11 @@ mod images;
 mod kernel;
 mod kubeadm;
 mod kubelet;
+mod kubernetes;
 mod log;
 mod manifests;
 mod network;
+mod pod_ranges;
 pub mod processes;
 pub mod reaper;
 mod seed;
@@ -18,29 +20,31 @@ pub mod status;
 mod storage;
 mod supervisor;
 mod system;
+mod timers;
 mod userland;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skiff_kube::{Client, Credentials};
+use skiff_kube::Credentials;
 use skiff_linux::process::wait_until;
 use skiff_spec::layout;
-use skiff_spec::node::{NodeSpec, Request, Status};
-use skiff_spec::plan::{Flavor, Role};
+use skiff_spec::node::{NodeSpec, Status};
+use skiff_spec::plan::Role;
 
 use self::supervisor::{Definition, Supervisor};
-use crate::net::balancer::{AtFirst, Balancer};
-use crate::net::relay::on_every_address;
+use crate::net::balancer::{AtFirst, Balancer, Health};
+use crate::net::relay::{dial_within, on_every_address};
 
 /// How long pods get to end by themselves when the node stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
-/// How long a control plane lets the first one have etcd to itself.
-const SEEDING_LIMIT: Duration = Duration::from_secs(120);
-const SLOW_ANSWER: Duration = Duration::from_secs(10);
+/// How long a worker waits for the API server to open its port. From then on the server leaves a core free, and
+/// needs longer than a worker does.
+const HEAD_START: Duration = Duration::from_secs(3);
+const BETWEEN_DIALS: Duration = Duration::from_millis(100);
 
 /// Runs `skiff node boot`, the child of the node's first process.
 pub fn boot() -> Result<()> {
@@ -78,7 +82,8 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     if role == Role::LoadBalancer {
         let servers = spec.plan.control_planes().map(|node| format!("{}:{}", node.name, layout::API_PORT));
         let bind = || on_every_address(|address| TcpListener::bind((address, layout::API_PORT)));
-        return Balancer::spawn(bind, AtFirst::Hold, servers.collect(), &credentials).map(drop);
+        return Balancer::new(servers.collect(), &credentials, &[], Health::Ready)?
+            .listen(bind, AtFirst::StayOpen);
     }
 
     kernel::prepare()?;
@@ -88,6 +93,16 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     let snapshotter = storage::choose_snapshotter(spec.snapshotter.as_deref())?;
     supervisor.listen()?;
 
+    if let Some(server) = spec.plan.api_node().filter(|_| role == Role::Worker) {
+        status::stage("giving way to the control plane");
+        let server = format!("{}:{}", server.name, layout::API_PORT);
+        wait_until(HEAD_START, || {
+            // Each try asks the resolver too, which would cost the control plane more than waiting saves it.
+            std::thread::sleep(BETWEEN_DIALS);
+            dial_within(&server, Duration::from_millis(200)).is_ok()
+        });
+    }
+
     status::stage("starting containerd");
     supervisor.add(own_service("registry", &["node", "registry"], &spec))?;
     seed::plant(&spec, role, &snapshotter)?;
@@ -96,7 +111,7 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     if spec.plan.networking.disable_default_cni {
         cni::reload_on_change().context("cannot watch for a network configuration")?;
     }
-    images::import(role, &snapshotter)?;
+    images::import(role, &containerd::configured_snapshotter().unwrap_or(snapshotter))?;
 
     status::stage("running kubeadm");
     let facts = facts::gather(addresses, cgroups.as_ref(), legacy_iptables)?;
@@ -109,54 +124,7 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     };
     status::update(|status| status.facts = Some(facts));
 
-    start_kubernetes(supervisor, &spec, role, api_server, &credentials)
-}
-
-/// Starts the kubelet, and lets it have each static pod when what that pod needs is there.
-fn start_kubernetes(
-    supervisor: &Supervisor,
-    spec: &NodeSpec,
-    role: Role,
-    api_server: String,
-    credentials: &Credentials,
-) -> Result<()> {
-    status::stage("starting the kubelet");
-    let restarted = role == Role::ControlPlane && kubelet::has_run();
-    // API servers that seed an empty etcd together get in each other's way, and on a small machine time out.
-    let first = spec.plan.control_planes().next().filter(|first| first.name != spec.name);
-    let seeder = first.filter(|_| role == Role::ControlPlane && !restarted && !spec.joins_etcd);
-    manifests::hold(if seeder.is_some() { &manifests::API_SERVER } else { &[] })?;
-    manifests::hold(&manifests::API_CLIENTS)?;
-
-    // A kubelet that finds volumes from its last run asks the API server about them before it starts any pod.
-    let at_first = if restarted { AtFirst::Refuse } else { AtFirst::Hold };
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, layout::GATE_PORT));
-    let gate = Balancer::spawn(bind, at_first, vec![api_server], credentials)?;
-    supervisor.add(kubelet::service(&spec.env)?)?;
-    supervisor.add(own_service("agent", &agent_arguments(spec, role), spec))?;
-
-    status::stage("waiting for the API server");
-    if let Some(seeder) = seeder {
-        let server = format!("https://{}:{}", seeder.name, layout::API_PORT);
-        let client = Client::new(&Credentials { server, ..credentials.clone() })?;
-        wait_until(SEEDING_LIMIT, || client.get_text("/readyz").is_ok());
-    }
-    manifests::release(&manifests::API_SERVER)?;
-    let released = Instant::now();
-    // Whoever starts the node has the deadline; left alone, it goes on whenever the server comes.
-    while !wait_until(Duration::from_secs(60), || gate.has_answered()) {
-        log::say("the API server does not answer yet");
-    }
-    if restarted {
-        // Starting afresh is quicker than waiting out its back-offs.
-        supervisor.handle(&Request::Restart("kubelet".into()))?;
-    }
-    // These take about as long to start as the server still needs, and the gate holds them for any remainder. But
-    // they exit after ten seconds of that, which a server that was slow to answer may well take.
-    if released.elapsed() > SLOW_ANSWER {
-        gate.wait(SEEDING_LIMIT);
-    }
-    manifests::release(&manifests::API_CLIENTS)
+    kubernetes::start(supervisor, &spec, role, &api_server, &credentials)
 }
 
 fn read_spec() -> Result<NodeSpec> {
@@ -164,16 +132,6 @@ fn read_spec() -> Result<NodeSpec> {
         serde_json::from_slice(&fs_err::read(layout::NODE_SPEC)?).context(layout::NODE_SPEC)?;
     ensure!(spec.format <= NodeSpec::FORMAT, "{} was written by a newer skiff", layout::NODE_SPEC);
     Ok(spec)
-}
-
-fn agent_arguments(spec: &NodeSpec, role: Role) -> Vec<&'static str> {
-    // Under kind's name the pod network runs in the DaemonSet that kind's users expect.
-    let network = !spec.plan.networking.disable_default_cni && spec.plan.flavor != Flavor::Kind;
-    let optional = [(network, "network"), (role == Role::ControlPlane, "cluster")];
-    ["agent", "node"]
-        .into_iter()
-        .chain(optional.into_iter().filter_map(|(on, name)| on.then_some(name)))
-        .collect()
 }
 
 fn own_service(name: &'static str, args: &[&'static str], spec: &NodeSpec) -> Definition {
@@ -188,5 +146,5 @@ fn own_service(name: &'static str, args: &[&'static str], spec: &NodeSpec) -> De
 
 /// Runs `skiff node unpack`: leaves every preloaded image unpacked in containerd's directory, for nodes to share.
 pub fn unpack_images() -> Result<()> {
-    seed::with_bare_containerd(|| images::import(Role::ControlPlane, storage::OVERLAY))
+    seed::unpack(Role::ControlPlane)
 }

@@ -8,7 +8,7 @@ use skiff_linux::process::{Identity, Signal, wait_until};
 use super::system;
 
 /// The pid and name of each process in the node. The kernel cuts names to 15 bytes.
-fn all() -> impl Iterator<Item = (u32, String)> {
+pub(super) fn all() -> impl Iterator<Item = (u32, String)> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         Some((pid, std::fs::read_to_string(entry.path().join("comm")).ok()?.trim().to_owned()))

@@ -23,10 +23,7 @@ pub fn plant(spec: &NodeSpec, role: Role, snapshotter: &str) -> Result<()> {
     if Path::new(PLANTING).exists() {
         clear(own)?;
     }
-    let patches = &spec.plan.containerd_patches;
-    // A seed holds no packed layers, from which another snapshotter would have to unpack.
-    let may_change = patches.merge.iter().chain(&patches.json6902).any(|patch| patch.contains("snapshotter"));
-    let suits = spec.provider != ProviderKind::Native && snapshotter == storage::OVERLAY && !may_change;
+    let suits = spec.provider != ProviderKind::Native && snapshotter == storage::OVERLAY;
     let Some(seed) = (suits && contents(own).next().is_none()).then(|| path(role)).flatten() else {
         return Ok(());
     };
@@ -76,28 +73,19 @@ fn copy_or_grow(seed: &Path, own: &Path, role: Role) -> Result<()> {
 }
 
 fn grow(seed: &Path, own: &Path, role: Role) -> Result<()> {
-    with_bare_containerd(|| {
-        images::import(role, storage::OVERLAY)?;
-        containerd::ctr(&["content", "prune", "references"]).map(drop)
-    })?;
-    let unfinished = seed.with_extension("new");
-    let _ = std::fs::remove_dir_all(&unfinished);
-    let save = || {
-        tree::copy(own, &unfinished, &|_| false)?;
-        tree::sync(&unfinished, &|_| false)?;
-        anyhow::Ok(fs_err::rename(&unfinished, seed)?)
-    };
-    if let Err(error) = save() {
+    unpack(role)?;
+    if let Err(error) = tree::publish(own, seed, &|_| false) {
         log::say(&format!("cannot share the images: {error:#}"));
-        let _ = std::fs::remove_dir_all(&unfinished);
     }
     Ok(())
 }
 
-/// Runs `work` with a containerd that is only an image store, and stops that, so that its files can be copied.
-pub fn with_bare_containerd(work: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Fills containerd's directory for a seed, and stops containerd so that its files can be copied. The packed layers,
+/// which are half of its size, are dropped: a node with another snapshotter imports them again.
+pub fn unpack(role: Role) -> Result<()> {
     let supervisor = Supervisor::default();
     supervisor.add(containerd::without_cri()?)?;
-    let done = work();
+    let done = images::import(role, storage::OVERLAY)
+        .and_then(|()| containerd::ctr(&["content", "prune", "references"]).map(drop));
     supervisor.handle(&Request::Stop("containerd".into())).and(done)
 }

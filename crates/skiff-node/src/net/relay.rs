@@ -105,9 +105,14 @@ pub(crate) fn on_every_address<T>(bind: impl Fn(IpAddr) -> io::Result<T>) -> io:
 }
 
 pub(crate) fn dial(target: &str) -> io::Result<TcpStream> {
+    dial_within(target, CONNECT_TIMEOUT)
+}
+
+/// Gives each address of `target` this long.
+pub(crate) fn dial_within(target: &str, limit: Duration) -> io::Result<TcpStream> {
     let mut last = Err(io::Error::other(format!("{target} has no address")));
     for address in target.to_socket_addrs()? {
-        last = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+        last = TcpStream::connect_timeout(&address, limit);
         if last.is_ok() {
             break;
         }

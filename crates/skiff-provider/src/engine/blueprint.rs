@@ -13,7 +13,7 @@ use super::Engine;
 use super::client::Client;
 use super::container::Container;
 use super::network::Network;
-use super::refusal;
+use super::{refusal, server};
 use crate::stored::Stored;
 
 /// Holds a node's blueprint, so that a snapshot can make the container again.
@@ -110,7 +110,7 @@ impl Blueprint {
 impl Engine {
     /// Makes a stopped node, as the container `name`.
     pub(super) fn create_container(&self, name: &str, blueprint: &Blueprint) -> Result<()> {
-        if self.client.is_podman() && std::env::var_os("CONTAINER_HOST").is_none() {
+        if self.client.is_podman() && server::podman_endpoint().is_none() {
             // Docker makes a missing source itself.
             let mut missing =
                 blueprint.mounts.iter().map(|mount| &mount.host_path).filter(|path| !path.exists());
@@ -206,12 +206,13 @@ fn mount_option(mount: &Mount) -> Result<String> {
     }
     // --volume cannot hold a colon. --mount is a CSV record, which can.
     ensure!(!mount.selinux_relabel, "an engine cannot relabel {source}, as a path has a colon; rename it");
+    Ok(bind_option(source, target, &format!("readonly={},bind-propagation={propagation}", mount.read_only)))
+}
+
+/// Unlike --volume, it fails if the engine's machine lacks `source`.
+pub fn bind_option(source: &str, target: &str, settings: &str) -> String {
     let quoted = |key: &str, path: &str| format!("\"{key}={}\"", path.replace('"', "\"\""));
-    let (source, target) = (quoted("src", source), quoted("dst", target));
-    Ok(format!(
-        "--mount=type=bind,{source},{target},readonly={},bind-propagation={propagation}",
-        mount.read_only
-    ))
+    format!("--mount=type=bind,{},{},{settings}", quoted("src", source), quoted("dst", target))
 }
 
 #[cfg(test)]

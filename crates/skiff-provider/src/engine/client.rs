@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use skiff_image::process::{self, Feed, Runner};
-use skiff_spec::Silent;
 use skiff_spec::plan::ProviderKind;
+use skiff_spec::{Silent, parallel};
 
 use super::refusal;
 
@@ -116,7 +116,7 @@ impl Call {
             let consumed = read(&mut reader);
             // Reading to the end lets the client finish, so that a failure of its own can be told from ours.
             io::copy(&mut reader, &mut io::sink())?;
-            crate::parallel::join(call).and(consumed)
+            parallel::join(call).and(consumed)
         })
     }
 

@@ -37,6 +37,7 @@ pub fn clusters(kind: ProviderKind, flavor: Flavor) -> Result<Vec<String>> {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Container {
+    pub id: String,
     name: String,
     /// The id of its image.
     pub image: String,
@@ -175,7 +176,7 @@ mod tests {
     #[test]
     fn a_stopped_node_reports_its_planned_ports_and_no_address() {
         let container: Container = serde_json::from_value(json!({
-            "Name": "/a-control-plane", "Image": "sha256:1", "State": {"Status": "exited"},
+            "Id": "0a1b", "Name": "/a-control-plane", "Image": "sha256:1", "State": {"Status": "exited"},
             "Config": {"Labels": {"skiff.role": "control-plane"}},
             "HostConfig": {"PortBindings": {"53/udp": [{"HostIp": "", "HostPort": "5353"}], "80/tcp": null}},
             "NetworkSettings": {"Ports": {}, "Networks": {"skiff": {"IPAddress": "", "GlobalIPv6Address": ""}}},

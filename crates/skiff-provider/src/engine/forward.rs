@@ -7,6 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use skiff_spec::layout;
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{PortMapping, Protocol};
 
 use super::Engine;
@@ -15,7 +16,6 @@ use super::container::Container;
 use super::network::Network;
 use super::state::{LatePort, Relay};
 use crate::NodeState;
-use crate::in_parallel;
 
 /// Replaces a node's rules that send the address `$2`, if given, to the host named `$1`.
 const HOST_ACCESS_SCRIPT: &str = r#"

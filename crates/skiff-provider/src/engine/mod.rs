@@ -12,6 +12,7 @@ mod refusal;
 mod server;
 mod snapshot;
 mod state;
+mod swap;
 
 use std::io::{ErrorKind, Write};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -22,6 +23,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use skiff_spec::Reporter;
+use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{Plan, PortMapping, ProviderKind};
 
 use self::blueprint::Blueprint;
@@ -30,9 +32,9 @@ pub use self::container::clusters;
 use self::container::{Container, Labels};
 pub(crate) use self::probe::{describe, run_once};
 pub(crate) use self::server::{architecture, client_proxies, remote_address};
+use self::swap::Undo;
 use crate::{
     Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
-    in_parallel,
 };
 
 /// How long init may take to stop a node's pods before the engine kills it.
@@ -83,9 +85,13 @@ impl Engine {
         Ok(self.state()?.network.unwrap_or_else(|| self.chosen_network()))
     }
 
+    fn containers(&self) -> Result<Vec<Container>> {
+        Container::with_label(self.client, &self.cluster_label())
+    }
+
     fn nodes(&self) -> Result<Vec<Container>> {
-        let mut nodes = Container::with_label(self.client, &self.cluster_label())?;
-        nodes.retain(|node| !node.name().ends_with(snapshot::STAGED));
+        let mut nodes = self.containers()?;
+        nodes.retain(swap::is_node);
         nodes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(nodes)
     }
@@ -157,6 +163,11 @@ impl Provider for Engine {
         let ranges = self.ensure_network(&network, &plan.networking, reporter)?;
         self.update_state(|state| state.network = Some(network))?;
         Ok(ranges)
+    }
+
+    /// Docker's rule spares what stays on the bridge, and netavark's does not.
+    fn has_masquerading_bridge(&self) -> bool {
+        self.client.is_podman()
     }
 
     fn create(&self, plan: &Plan, node: NewNode<'_>, _: &dyn Reporter) -> Result<()> {
@@ -285,7 +296,21 @@ impl Provider for Engine {
         self.save_nodes(to)
     }
 
+    fn save_for_undo(&self, to: &Path) -> Result<()> {
+        self.keep_nodes(to)
+    }
+
     fn restore(&self, from: &Path) -> Result<()> {
-        self.restore_nodes(from)
+        match Undo::of(from)? {
+            Some(undo) => self.go_back(undo),
+            None => self.restore_nodes(from),
+        }
+    }
+
+    fn discard(&self, saved: &Path) -> Result<()> {
+        if Undo::of(saved)?.is_some() {
+            self.remove_replaced()?;
+        }
+        Ok(fs_err::remove_dir_all(saved)?)
     }
 }

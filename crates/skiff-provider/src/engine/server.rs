@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -44,7 +45,7 @@ fn platform(client: Client, version: &Value) -> Option<(&str, &str)> {
 pub fn remote_address(kind: ProviderKind) -> Option<IpAddr> {
     let endpoint = match kind {
         ProviderKind::Native => return None,
-        ProviderKind::Podman => std::env::var("CONTAINER_HOST").ok()?,
+        ProviderKind::Podman => podman_endpoint()?.to_owned(),
         ProviderKind::Docker => docker_endpoint()?,
     };
     let authority = endpoint.strip_prefix("tcp://")?.split('/').next()?;
@@ -81,6 +82,19 @@ fn docker_endpoint() -> Option<String> {
         "--format={{.Endpoints.docker.Host}}",
     ]);
     Some(call.run().ok()?.trim().to_owned())
+}
+
+/// Where `CONTAINER_CONNECTION`, or else `CONTAINER_HOST`, points. With neither, Podman runs on this machine.
+pub(super) fn podman_endpoint() -> Option<&'static str> {
+    static ENDPOINT: LazyLock<Option<String>> = LazyLock::new(|| {
+        let set = |variable| std::env::var(variable).ok().filter(|value| !value.is_empty());
+        let Some(name) = set("CONTAINER_CONNECTION") else { return set("CONTAINER_HOST") };
+        let call =
+            Client { kind: ProviderKind::Podman }.call(["system", "connection", "list", "--format=json"]);
+        let connections: Vec<Value> = serde_json::from_str(&call.run().ok()?).ok()?;
+        connections.iter().find(|connection| connection["Name"] == *name)?["URI"].as_str().map(str::to_owned)
+    });
+    ENDPOINT.as_deref()
 }
 
 #[cfg(test)]

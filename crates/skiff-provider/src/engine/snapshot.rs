@@ -8,21 +8,21 @@ use anyhow::{Context, Result, ensure};
 use fs_err::File;
 use skiff_image::process::LONG;
 use skiff_spec::layout;
+use skiff_spec::parallel::in_parallel;
 
-use super::blueprint::Blueprint;
+use super::blueprint::{Blueprint, bind_option};
 use super::client::Call;
 use super::container::Container;
 use super::state::State;
+use super::swap::STAGED;
 use super::{Engine, changes};
-use crate::in_parallel;
 use crate::stored::Stored;
 
 const STATE: &str = "engine.json";
 const BLUEPRINT: &str = "container.json";
 const VOLUME: &str = "var.tar";
+const MOUNTED_TAR: &str = "/snapshot.tar";
 const CHANGES: &str = "changes.tar";
-/// Ends the name of a container that a restore is still filling. No node's name has an underscore.
-pub const STAGED: &str = "_restored";
 
 impl Engine {
     pub(super) fn save_nodes(&self, to: &Path) -> Result<()> {
@@ -46,7 +46,7 @@ impl Engine {
             blueprint.mount_points().chain([cache]).filter_map(|path| path.strip_prefix("/var").ok());
         let excluded = mounts.map(|path| format!("--exclude=./{}", path.display()));
         let tar = self
-            .tar_in_volume(node.name(), &node.image)?
+            .tar_in_volume(node.name(), &node.image, None)?
             .args(["--anchored", "--no-wildcards"])
             .args(excluded);
         write_durably(&dir.join(VOLUME), |file| tar.args(["--create", "--sparse", "."]).write_to(file))
@@ -54,7 +54,7 @@ impl Engine {
 
     /// Runs the image's tar in the /var of the stopped `container`. `cp` would lose the extended attributes and
     /// holes that containerd's layers and disk images need.
-    fn tar_in_volume(&self, container: &str, image: &str) -> Result<Call> {
+    fn tar_in_volume(&self, container: &str, image: &str, mount: Option<String>) -> Result<Call> {
         let run = [
             "run",
             "--rm",
@@ -78,7 +78,7 @@ impl Engine {
             "--xattrs",
             "--xattrs-include=*",
         ];
-        Ok(self.client.call(run).args(own).args(host_users).args(tar).deadline(LONG))
+        Ok(self.client.call(run).args(own).args(host_users).args(mount).args(tar).deadline(LONG))
     }
 
     /// Builds the saved nodes beside the present ones, and only then swaps them in.
@@ -108,33 +108,18 @@ impl Engine {
         let send = |name, to: &mut dyn Write| Ok(io::copy(&mut File::open(dir.join(name))?, to).map(drop)?);
         self.create_container(&container, blueprint)?;
         self.copy_in(&container, "/", &|to| send(CHANGES, to))?;
-        self.tar_in_volume(&container, &blueprint.image)?.args(["--extract"]).feed(&|to| send(VOLUME, to))
-    }
-
-    /// Ends a restore, also an interrupted one: swaps its nodes in if all were complete, and else discards them.
-    /// Returns the nodes that remain.
-    pub(super) fn settle_restore(&self) -> Result<Vec<Container>> {
-        let containers = Container::with_label(self.client, &self.cluster_label())?;
-        let names = || containers.iter().map(Container::name);
-        let staged: Vec<_> = names().filter_map(|name| name.strip_suffix(STAGED)).collect();
-        let restored = self.state()?.restored;
-        if staged.is_empty() && restored.is_none() {
-            return Ok(containers);
-        }
-        // An interrupted tar may still hold a volume.
-        self.remove_helpers()?;
-        if let Some(restored) = restored {
-            let is_old = |name: &&str| staged.contains(name) || !restored.iter().any(|new| new == name);
-            self.client
-                .remove(&names().filter(|name| !name.ends_with(STAGED)).filter(is_old).collect::<Vec<_>>())?;
-            in_parallel(&staged, |node| {
-                self.client.call(["rename", &format!("{node}{STAGED}"), node]).run().map(drop)
-            })?;
-            self.update_state(|state| state.restored = None)?;
-        } else {
-            self.client.remove(&names().filter(|name| name.ends_with(STAGED)).collect::<Vec<_>>())?;
-        }
-        self.nodes()
+        let extract =
+            |mount| anyhow::Ok(self.tar_in_volume(&container, &blueprint.image, mount)?.args(["--extract"]));
+        // Reading the file in place is quicker than the engine's pipes, but needs a shared file system.
+        let in_place = || {
+            // Under a random name, since another machine may have a snapshot of its own at this path.
+            let link =
+                tempfile::Builder::new().make_in(dir, |link| std::fs::hard_link(dir.join(VOLUME), link))?;
+            let mount =
+                bind_option(link.path().to_str().context("its path is not UTF-8")?, MOUNTED_TAR, "readonly");
+            extract(Some(mount))?.args(["--file", MOUNTED_TAR]).run().map(drop)
+        };
+        in_place().or_else(|_| extract(None)?.feed(&|to| send(VOLUME, to)))
     }
 }
 

@@ -22,6 +22,8 @@ pub struct State {
     pub host_access: Option<Ipv4Addr>,
     /// The nodes of a restored snapshot, from when they are complete until they have replaced the old ones.
     pub restored: Option<Vec<String>>,
+    /// Whether the nodes that a restore replaces are set aside, for it to go back to.
+    pub keeps_replaced: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod control;
 mod keeper;
+mod link;
 mod state;
 mod task;
 
@@ -259,6 +260,14 @@ impl Provider for Native {
         task::read(&self.node(node)?.0, path, to)
     }
 
+    fn can_link(&self) -> bool {
+        true
+    }
+
+    fn link(&self, from: &str, to: &str, path: &str) -> Result<()> {
+        link::in_var(&self.dir.node(from), &self.dir.node(to), Path::new(path))
+    }
+
     fn console(&self, node: &str) -> Result<String> {
         let logs = [self.node(node)?.0.console(), self.dir.keeper_log()]
             .map(|log| std::fs::read(log).unwrap_or_default());
@@ -303,6 +312,10 @@ impl Provider for Native {
 
     fn save(&self, to: &Path) -> Result<()> {
         task::copy(&self.dir.nodes_dir(), to)
+    }
+
+    fn save_for_undo(&self, to: &Path) -> Result<()> {
+        task::link(&self.dir.nodes_dir(), to)
     }
 
     fn restore(&self, from: &Path) -> Result<()> {

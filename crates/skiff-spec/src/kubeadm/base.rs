@@ -74,8 +74,8 @@ fn cluster(target: Target<'_>) -> Value {
         } },
         "etcd": { "local": { "extraArgs": {
             // A lone member waits out one election time-out before it serves, and wakes for every heartbeat.
-            "heartbeat-interval": alone.then_some(60),
-            "election-timeout": alone.then_some(300),
+            "heartbeat-interval": alone.then_some(30),
+            "election-timeout": alone.then_some(150),
             "unsafe-no-fsync": plan.ephemeral.then_some(true),
         } } },
     })

@@ -68,5 +68,6 @@ fn node_spec(plan: &Plan, name: &str) -> NodeSpec {
         env: Default::default(),
         snapshotter: None,
         joins_etcd: false,
+        masquerading_bridge: false,
     }
 }

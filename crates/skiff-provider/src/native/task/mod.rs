@@ -41,6 +41,7 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
                 ("write", [dir]) => files::write(&node(dir))?,
                 ("read", [dir, path]) => files::read(&node(dir), path.as_ref())?,
                 ("copy", [from, to]) => storage::copy(from.as_ref(), to.as_ref())?,
+                ("link", [from, to]) => storage::link(from.as_ref(), to.as_ref())?,
                 ("remove", [path]) => user::become_root().and_then(|()| Ok(fs_err::remove_dir_all(path)?))?,
                 _ => bail!("`skiff native` is internal; see `skiff --help`"),
             }
@@ -112,4 +113,9 @@ pub fn remove(path: &Path) -> Result<()> {
         return Ok(());
     }
     finish(spawn(command("remove").arg(path))?).map(drop)
+}
+
+/// As [`copy`], with every file shared.
+pub fn link(from: &Path, to: &Path) -> Result<()> {
+    finish(spawn(command("link").args([from, to]))?).map(drop)
 }

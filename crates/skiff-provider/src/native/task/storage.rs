@@ -90,11 +90,7 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
                 namespace::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWNET)?;
                 super::finish(super::spawn(super::command("unpack").arg(&dir.0))?)
             })?;
-            let unfinished = seed.with_extension("new");
-            let _ = std::fs::remove_dir_all(&unfinished);
-            let saved = tree::copy(&own, &unfinished, &is_immutable)
-                .and_then(|()| Ok(fs_err::rename(&unfinished, &seed)?));
-            return saved.inspect_err(|_| drop(std::fs::remove_dir_all(&unfinished)));
+            return tree::publish(&own, &seed, &is_immutable);
         }
     }
     tree::copy(&seed, &own, &is_immutable)
@@ -106,6 +102,12 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     tree::copy(from, to, &is_immutable)?;
     // A snapshot must not be lost with the page cache once it has been reported as saved.
     tree::sync(to, &is_immutable)
+}
+
+/// Runs `skiff native link`.
+pub fn link(from: &Path, to: &Path) -> Result<()> {
+    user::become_root()?;
+    tree::copy(from, to, &|_| true)
 }
 
 /// Whether a file is never written again: skiff itself, a blob, or part of a layer. That holds for a container's

@@ -72,6 +72,7 @@ fn exercise(provider: Provider, workers: usize) {
             access::node_exec,
             access::host_directory,
             shape::kubeadm_objects,
+            shape::first_pods_are_adopted,
             shape::access_control,
             shape::kubelet_certificates,
         ],

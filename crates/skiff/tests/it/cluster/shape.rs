@@ -1,5 +1,7 @@
 //! The cluster has kubeadm's shape and its protections.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use skiff_testkit::{BUSYBOX, Cluster};
 
@@ -45,6 +47,26 @@ pub fn kubeadm_objects(cluster: &Cluster) {
     assert_eq!(class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"], "true");
     let version = cluster.kubectl(&["version", "--output=json"]).json();
     assert_eq!(version["serverVersion"]["gitVersion"], version["clientVersion"]["gitVersion"]);
+}
+
+/// The pods that skiff made ahead of their controllers are neither orphans nor replaced.
+pub fn first_pods_are_adopted(cluster: &Cluster) {
+    let system = |args: &[&str]| cluster.get(&[&["--namespace=kube-system"], args].concat());
+    for workload in ["daemonset/kube-proxy", "deployment/coredns"] {
+        cluster.kubectl(&["--namespace=kube-system", "rollout", "status", "--timeout=2m", workload]).ok();
+    }
+    let owned = system(&["pods,replicasets", "--selector=k8s-app in (kube-proxy, kube-dns)"]);
+    assert_eq!(items(&owned).len(), cluster.nodes().len() + 2, "{owned:#}");
+    for object in items(&owned) {
+        assert_eq!(object["metadata"]["ownerReferences"][0]["controller"], true, "{object:#}");
+    }
+    let made = system(&["events", "--field-selector=reason=SuccessfulCreate"]);
+    assert!(items(&made).is_empty(), "{made:#}");
+
+    let nodes = cluster.get(&["nodes"]);
+    let ranges: BTreeSet<_> =
+        items(&nodes).iter().filter_map(|node| node["spec"]["podCIDR"].as_str()).collect();
+    assert_eq!(ranges.len(), items(&nodes).len(), "{ranges:?}");
 }
 
 pub fn access_control(cluster: &Cluster) {

@@ -53,6 +53,15 @@ fn a_crash_that_the_catalogue_does_not_know() {
         .says("--apiserver-count");
 }
 
+/// DNS works without it, since the system's first pods are given their nodes.
+#[test]
+fn a_scheduler_that_cannot_start() {
+    let host = Host::new();
+    let patch = json!({"kind": "ClusterConfiguration", "scheduler": {"extraArgs": {"no-such-flag": "1"}}});
+    assert_fails(&host, create(&host, Provider::Native, patched(&patch)), "bad-cluster-config")
+        .says("kube-scheduler");
+}
+
 #[test]
 fn an_unknown_feature_gate() {
     let host = Host::new();

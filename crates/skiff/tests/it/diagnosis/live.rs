@@ -23,13 +23,16 @@ fn a_native_cluster() {
             private_mount,
             missing_plugin,
             foreign_program,
+            refused_pods,
             dns_loop,
+            a_crash_after_a_failed_pull,
             stopped
         ],
     );
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn a_docker_cluster() {
     let host = Provider::Docker.host(&[]);
     let cluster = Cluster::create(&host, Provider::Docker, &[]);
@@ -152,6 +155,38 @@ fn dns_loop(cluster: &Cluster<'_>) {
     let repair = "kubectl -n kube-system delete deployment coredns --cascade=foreground --wait=false
                   rm -rf /var/log/pods/kube-system_coredns*/coredns/*";
     assert_found(cluster, "dns-loop", repair);
+}
+
+fn await_words(cluster: &Cluster<'_>, words: &str) -> String {
+    eventually(seconds(120), words, || {
+        let answer = cluster.skiff(&["diagnose"]).ok();
+        if answer.contains(words) { Ok(answer) } else { Err(answer) }
+    })
+}
+
+fn refused_pods(cluster: &Cluster<'_>) {
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    cluster.apply(json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "gone"},
+        "webhooks": [{"name": "gone.example.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "rules": [rule], "clientConfig": {"url": "https://127.0.0.1:1/"}}],
+    }));
+    cluster.kubectl(&["create", "deployment", "refused", "--image=localhost/skiff/busybox"]).ok();
+    let answer = await_words(cluster, "refuses the pods of default/refused");
+    cluster.kubectl(&["delete", "deployment/refused", "validatingwebhookconfiguration/gone"]).ok();
+    assert!(answer.contains("gone.example.test"), "{answer}");
+}
+
+fn a_crash_after_a_failed_pull(cluster: &Cluster<'_>) {
+    let node = cluster.node("control-plane");
+    let earlier = r#"Head "https://quay.io/v2/app/manifests/1": dial tcp: lookup quay.io: no such host"#;
+    cluster.node_exec(&node, &format!("echo '{earlier}' >>/var/log/skiff/containerd.log")).ok();
+    let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+    cluster.node_exec(&node, &format!("sed -i s/allow-privileged/allow-misspelt/ {manifest}")).ok();
+    let answer = await_words(cluster, "Cause: bad-cluster-config");
+    assert!(answer.contains("--allow-misspelt"), "{answer}");
 }
 
 fn assert_usable_without_nodes(cluster: &Cluster<'_>) {

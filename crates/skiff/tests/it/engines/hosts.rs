@@ -1,6 +1,7 @@
-//! Engines that are far away, badly placed or not running.
+//! Engines that are far away, offline, badly placed or not running.
 
-use skiff_testkit::{Cluster, Feature, Host, Provider, UPLINK_ADDRESS};
+use serde_json::json;
+use skiff_testkit::{Cluster, Feature, Host, Provider, UPLINK_ADDRESS, eventually, seconds};
 
 use super::{assert_names_resolve, containers};
 
@@ -25,6 +26,71 @@ fn docker_on_another_machine_with_no_shared_files_or_modules() {
     host.sh(r#"test ! -e "/proc/$(cat "$SANDBOX/docker/pid")/root/lib/modules""#).ok();
     cluster.delete();
     assert_eq!(containers(&host, Provider::Docker), ["neighbour", "on-host"]);
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn a_snapshot_reaches_an_engine_that_shares_no_files() {
+    let host = Host::with(&[Feature::DockerOverTcp]);
+    let cluster = Cluster::create(&host, Provider::Docker, &[]);
+    cluster.kubectl(&["create", "configmap", "saved"]).ok();
+    cluster.skiff(&["snapshot", "save", "first"]).ok();
+    cluster.kubectl(&["delete", "configmap", "saved"]).ok();
+    cluster.skiff(&["snapshot", "restore", "first"]).ok();
+    cluster.kubectl(&["get", "configmap", "saved"]).ok();
+}
+
+#[test]
+fn podman_behind_a_connection_and_without_a_default_route() {
+    let mut host = Host::with(&[Feature::Podman]);
+    host.sh(r#"setsid podman system service --time=0 tcp://127.0.0.1:8888 >"$SANDBOX/logs/api.log" 2>&1 &"#)
+        .ok();
+    host.podman(&["system", "connection", "add", "far", "tcp://127.0.0.1:8888"]).ok();
+    host.set_env("CONTAINER_CONNECTION", "far");
+    eventually(seconds(60), "Podman's service", || host.podman(&["version"]).attempt());
+
+    let cluster = Cluster::create(&host, Provider::Podman, &["--workers=1"]);
+    let [near, far] = ["worker", "control-plane"].map(|suffix| cluster.node(suffix));
+    let mut pod = Cluster::pod_manifest("web", "echo hello >/tmp/index.html; exec httpd -f -h /tmp");
+    pod["spec"]["nodeName"] = far.into();
+    let pod = cluster.start_pod(&pod);
+    cluster.kubectl(&["expose", "pod/web", "--port=80", "--type=NodePort"]).ok();
+    let port = &cluster.get(&["service/web"])["spec"]["ports"][0]["nodePort"];
+    let node = cluster.node_exec(&near, "hostname -I | cut -d' ' -f1").ok().trim().to_owned();
+    let fetches = || {
+        let through_node = host.command("curl").args(["-fsS", "-m3", &format!("http://{node}:{port}")]);
+        [cluster.node_exec(&near, &format!("curl -fsS -m3 http://{pod}")), through_node]
+            .map(|it| it.attempt())
+    };
+    let expect = |answers: bool| {
+        eventually(seconds(60), "the node's traffic to follow the policy", || {
+            let seen = fetches();
+            if seen.iter().all(|it| it.is_ok() == answers) { Ok(()) } else { Err(format!("{seen:?}")) }
+        });
+    };
+    expect(true);
+
+    let node_block = format!("{node}/32");
+    for (block, answers) in
+        [(json!({"cidr": "0.0.0.0/0", "except": [node_block]}), false), (json!({"cidr": node_block}), true)]
+    {
+        cluster.apply(json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "nodes"},
+            "spec": {"podSelector": {}, "ingress": [{"from": [{"ipBlock": block}]}]},
+        }));
+        expect(answers);
+    }
+}
+
+#[test]
+fn podman_publishes_an_ipv6_cluster_on_the_ipv4_loopback() {
+    let host = Host::with(&[Feature::Podman]);
+    let config = "{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, networking: {ipFamily: ipv6}}";
+    let config = host.write("ipv6.yaml", config);
+    let cluster = Cluster::create(&host, Provider::Podman, &["--config", config.to_str().unwrap()]);
+    let kubeconfig = cluster.skiff(&["get", "kubeconfig"]).ok();
+    assert!(kubeconfig.contains("https://127.0.0.1:"), "{kubeconfig}");
+    assert_eq!(cluster.get(&["service/kubernetes"])["spec"]["ipFamilies"], json!(["IPv6"]));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::net::{TcpListener, UdpSocket};
 
+use rustix::process::Signal;
 use serde_json::json;
 use skiff_testkit::{Cluster, Provider, eventually, seconds};
 
@@ -36,7 +37,10 @@ fn exercise(engine: Provider) {
     cluster.skiff(&["snapshot", "save", "before"]).ok();
     cluster.node_exec(NODE, "echo later | tee /etc/mark /var/mark /var/later /later").ok();
     cluster.kubectl(&["create", "configmap", "later"]).ok();
+    let listed = containers(&host, engine);
+    kill_a_restore(&cluster, engine);
     cluster.skiff(&["snapshot", "restore", "before"]).ok();
+    assert_eq!(containers(&host, engine), listed);
 
     let restored =
         "test ! -e /later -a ! -e /var/later; cat /etc/link /opt/new/tree/mark /var/mark /usr/bin/zcat
@@ -51,6 +55,25 @@ fn exercise(engine: Provider) {
     cluster.delete();
     assert_eq!(containers(&host, engine), ["neighbour", "on-host"]);
     assert_eq!(host.command(engine.name()).args(["volume", "ls", "--quiet"]).ok(), "skiff-image-cache\n");
+}
+
+/// Once the snapshot's nodes have replaced the present ones, `start` must go back to those.
+fn kill_a_restore(cluster: &Cluster, engine: Provider) {
+    let listed = containers(cluster.host, engine);
+    let mut restore = cluster.skiff(&["snapshot", "restore", "before"]).spawn();
+    eventually(seconds(300), "the node to be set aside", || {
+        let names = containers(cluster.host, engine);
+        names.contains(&format!("{NODE}_replaced")).then_some(()).ok_or(format!("{names:?}"))
+    });
+    restore.signal(Signal::KILL);
+    restore.wait();
+    assert_eq!(cluster.nodes().iter().find(|node| *node != NODE), None);
+
+    cluster.skiff(&["start"]).deadline(seconds(900)).ok();
+    assert_eq!(cluster.node_exec(NODE, "cat /var/mark /later").ok(), "later\nlater\n");
+    cluster.kubectl(&["get", "configmap/later"]).ok();
+    assert_late_ports_answer(cluster);
+    assert_eq!(containers(cluster.host, engine), listed);
 }
 
 fn publish_late_ports(cluster: &Cluster, engine: Provider) {

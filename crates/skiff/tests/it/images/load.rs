@@ -46,6 +46,22 @@ fn a_compressed_file_reaches_every_node(cluster: &Cluster<'_>) {
     succeeds(cluster.skiff(&["load", "image-archive", "zipped.tar.gz"])).says(PRESENT);
 }
 
+fn nodes_share_the_file_of_a_large_layer(cluster: &Cluster<'_>) {
+    let large = TestImage::build(cluster.host, "echo linked >greeting; head -c 9M /dev/urandom >filler");
+    succeeds(load(cluster, large.archive("linked:1")));
+    let newest = "cd /var/lib/containerd/*.content/blobs/sha256; ls -t $(find . -size +8M) | head -n 1 | xargs stat -c '%n %i'";
+    let files =
+        cluster.nodes().into_iter().map(|node| cluster.node_exec(&node, newest).ok()).collect::<Vec<_>>();
+    assert!(files.len() > 1 && files.iter().all(|file| *file == files[0]), "{files:?}");
+    cluster
+        .node_exec(
+            &cluster.node("control-plane"),
+            "ctr -n k8s.io images rm --sync docker.io/library/linked:1",
+        )
+        .ok();
+    assert_eq!(greeting_of(cluster, "linked", "worker", "linked:1"), "linked");
+}
+
 fn nodes_can_be_chosen(cluster: &Cluster<'_>) {
     succeeds(load(cluster, image(cluster, "chosen").archive("chosen:1")).args(["--nodes", "worker"]));
     assert!(has(cluster, "worker", "chosen:1") && !has(cluster, "control-plane", "chosen:1"));
@@ -75,7 +91,7 @@ fn a_full_disk_is_named(cluster: &Cluster<'_>) {
         .node_exec(&worker, &format!("mount -t tmpfs -o size=256k tmpfs {store}; mkdir {store}/ingest"))
         .ok();
     let refusal = load(cluster, &archive).fails();
-    cluster.node_exec(&worker, &format!("umount {store}")).ok();
+    cluster.node_exec(&worker, &format!("umount --lazy {store}")).ok();
     refusal.says("disk-full").says(&worker);
     succeeds(load(cluster, archive));
     assert_eq!(greeting_of(cluster, "large", "worker", "large:1"), "large");
@@ -135,6 +151,7 @@ fn images_reach_the_nodes() {
         &cluster,
         checks![
             a_compressed_file_reaches_every_node,
+            nodes_share_the_file_of_a_large_layer,
             nodes_can_be_chosen,
             a_foreign_image_gets_a_warning,
             a_bad_archive_replaces_nothing,

@@ -29,6 +29,7 @@ fn five_creates_at_once_succeed_and_of_two_with_one_name_one_does() {
 }
 
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn other_users_are_kept_out_and_a_full_disk_loses_nothing() {
     let mut host = Host::with(&[Feature::Tools]);
     host.sh("mkdir -p data; mount -t tmpfs -o size=3G,mode=755 tmpfs data").ok();
@@ -40,6 +41,8 @@ fn other_users_are_kept_out_and_a_full_disk_loses_nothing() {
     let image = TestImage::build(&host, "head -c 200M /dev/zero >large").archive("example.test/large:1");
     host.sh("fallocate -l $(($(df --output=avail -B1 data | tail -1) - 100000000)) data/ballast").ok();
     cluster.skiff(&["load", "image-archive"]).arg(host.write("large.tar", image)).fails().says("space");
+    let free: u64 = host.sh("df --output=avail -B1 data | tail -1").ok().trim().parse().unwrap();
+    assert!(free > 50_000_000, "of 100 MB, the failed load left {free} bytes free");
     cluster.skiff(&["stop"]).ok();
     host.sh("fallocate -l $(($(df --output=avail -B1 data | tail -1) - 1000000)) data/more").ok();
     cluster.skiff(&["snapshot", "save", "full"]).fails().says("No space left");

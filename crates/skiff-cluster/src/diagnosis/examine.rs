@@ -1,0 +1,73 @@
+//! The cause of what is wrong with a live cluster.
+
+use anyhow::Result;
+use skiff_diagnose::{Diagnosis, UNKNOWN, diagnose_texts};
+use skiff_kube::object::{name, namespace};
+
+use super::bundle::Known;
+use super::survey::{Objects, Survey};
+use super::{Subject, bundle};
+use crate::{Cluster, State};
+
+const MOST_POD_LOGS: usize = 10;
+
+/// Its logs are read only for what is broken, so that past troubles do not count.
+pub fn examine(cluster: &Cluster) -> Result<Diagnosis> {
+    let subject = Subject::from(cluster);
+    let survey = Survey::take(&subject);
+    if survey.is_broken() {
+        of_system(cluster, &subject, &survey)
+    } else {
+        Ok(of_workloads(cluster, &survey))
+    }
+}
+
+fn of_system(cluster: &Cluster, subject: &Subject<'_>, survey: &Survey) -> Result<Diagnosis> {
+    let present = diagnose_texts([("cluster", survey.system_problems())]);
+    if survey.has_crashes() && present.cause.id != UNKNOWN {
+        return Ok(present);
+    }
+    let mut diagnosis = bundle::write(subject, tempfile::tempdir()?.path(), Known::Survey(survey))?.diagnosis;
+    let resting = [(State::Stopped, "start"), (State::Paused, "unpause")];
+    let state = cluster.state().ok().filter(|_| diagnosis.cause.id == UNKNOWN);
+    if let Some((state, verb)) = resting.into_iter().find(|(resting, _)| state == Some(*resting)) {
+        diagnosis.cause.summary = format!("The cluster is {}.", state.name());
+        diagnosis.fix = format!("Run `skiff {verb} -n {}`.", cluster.name());
+    }
+    Ok(diagnosis)
+}
+
+fn of_workloads(cluster: &Cluster, survey: &Survey) -> Diagnosis {
+    let mut texts = vec![("cluster".to_owned(), survey.problems())];
+    let stuck = survey.objects.iter().flat_map(|objects| objects.stuck_pods().map(|pod| objects.logs(pod)));
+    texts.extend(stuck.take(MOST_POD_LOGS).flatten());
+    let mut diagnosis = diagnose_texts(texts);
+    if diagnosis.cause.id == UNKNOWN
+        && let Some(advice) = survey.objects.iter().find_map(|objects| advise(cluster.name(), objects))
+    {
+        (diagnosis.cause.summary, diagnosis.fix) = advice;
+    }
+    diagnosis
+}
+
+/// A summary and a fix for the first workload that is stuck, where the catalogue has no cause for it.
+fn advise(cluster: &str, objects: &Objects) -> Option<(String, String)> {
+    if let Some((set, _)) = objects.refused_sets().next() {
+        let summary = format!("The API server refuses the pods of {}/{}.", namespace(set), name(set));
+        return Some((
+            summary,
+            "Repair or remove the webhook, quota or policy that the evidence names.".into(),
+        ));
+    }
+    let pod = objects.stuck_pods().next()?;
+    let (lacks_image, namespace, pod) =
+        (objects.describe(pod).contains("ErrImage"), namespace(pod), name(pod));
+    Some(if lacks_image {
+        let fix =
+            format!("Check its name. If you built it, run `skiff -n {cluster} load docker-image NAME`.");
+        (format!("The pod {namespace}/{pod} cannot get its image."), fix)
+    } else {
+        let fix = format!("See `skiff -n {cluster} kubectl describe pod -n {namespace} {pod}`.");
+        (format!("The pod {namespace}/{pod} is stuck, for a reason that is not in the catalogue."), fix)
+    })
+}
