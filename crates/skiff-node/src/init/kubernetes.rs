@@ -14,7 +14,7 @@ use skiff_spec::plan::{Flavor, Role};
 use super::supervisor::Supervisor;
 use super::{kubelet, log, manifests, own_service, pod_ranges, status, timers};
 use crate::net::balancer::{AtFirst, Balancer, DEFAULT_PRIORITIES, DEFAULT_ROLES, Health};
-use crate::net::relay::dial_within;
+use crate::net::relay::listens;
 
 /// How long static pods are held back for an API server that is not ready.
 pub const HOLD_LIMIT: Duration = Duration::from_secs(120);
@@ -88,10 +88,6 @@ pub fn start(
         gate.wait(Health::Ready, HOLD_LIMIT);
     }
     manifests::release(&manifests::API_CLIENTS)
-}
-
-fn listens(server: &str) -> bool {
-    dial_within(server, Duration::from_millis(200)).is_ok()
 }
 
 /// Whoever starts the node has the deadline; left alone, it goes on whenever the server comes.

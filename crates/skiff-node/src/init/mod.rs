@@ -37,7 +37,7 @@ use skiff_spec::plan::Role;
 
 use self::supervisor::{Definition, Supervisor};
 use crate::net::balancer::{AtFirst, Balancer, Health};
-use crate::net::relay::{dial_within, on_every_address};
+use crate::net::relay::{listens, on_every_address};
 
 /// How long pods get to end by themselves when the node stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
@@ -99,7 +99,7 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
         wait_until(HEAD_START, || {
             // Each try asks the resolver too, which would cost the control plane more than waiting saves it.
             std::thread::sleep(BETWEEN_DIALS);
-            dial_within(&server, Duration::from_millis(200)).is_ok()
+            listens(&server)
         });
     }
 

@@ -108,8 +108,13 @@ pub(crate) fn dial(target: &str) -> io::Result<TcpStream> {
     dial_within(target, CONNECT_TIMEOUT)
 }
 
+/// Whether a server on this machine, or in another node, has opened its port.
+pub(crate) fn listens(server: &str) -> bool {
+    dial_within(server, Duration::from_millis(200)).is_ok()
+}
+
 /// Gives each address of `target` this long.
-pub(crate) fn dial_within(target: &str, limit: Duration) -> io::Result<TcpStream> {
+fn dial_within(target: &str, limit: Duration) -> io::Result<TcpStream> {
     let mut last = Err(io::Error::other(format!("{target} has no address")));
     for address in target.to_socket_addrs()? {
         last = TcpStream::connect_timeout(&address, limit);
