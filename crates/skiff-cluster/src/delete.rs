@@ -10,7 +10,7 @@ use skiff_spec::Reporter;
 use skiff_spec::plan::{Flavor, ProviderKind};
 
 use crate::cluster::kubeconfig_names;
-use crate::{Cluster, Home, Phase, providers};
+use crate::{Cluster, Home, Phase, Record, providers};
 
 /// Deletes the cluster if there is one, and returns the names of the nodes that it had.
 ///
@@ -23,20 +23,27 @@ pub fn delete(
     reporter: &dyn Reporter,
 ) -> Result<Vec<String>> {
     let _lock = home.cluster_dir(name)?.exists().then(|| home.lock(name, reporter)).transpose()?;
-    let record = match home.record(name) {
-        Ok(Some(record)) if flavor == Flavor::Skiff || flavor == record.plan.flavor => record,
-        Ok(Some(_)) => return forget(flavor, name, kubeconfig).map(|()| Vec::new()),
-        Err(error) if error.is::<NewerFormat>() => return Err(error),
-        Ok(None) => {
-            delete_leftovers(home, name, flavor)?;
-            return forget(flavor, name, kubeconfig).map(|()| Vec::new());
+    match home.record(name) {
+        Ok(Some(record)) if flavor == Flavor::Skiff || flavor == record.plan.flavor => {
+            return delete_recorded(home, name, record, kubeconfig);
         }
+        Ok(Some(_other_tools)) => {}
+        Ok(None) => delete_leftovers(home, name, flavor)?,
+        Err(error) if error.is::<NewerFormat>() => return Err(error),
         Err(_damaged) => {
             let all = [ProviderKind::Docker, ProviderKind::Podman, ProviderKind::Native];
             delete_from(&all, home, name, flavor)?;
-            return forget(flavor, name, kubeconfig).map(|()| Vec::new());
         }
-    };
+    }
+    forget(flavor, name, kubeconfig).map(|()| Vec::new())
+}
+
+fn delete_recorded(
+    home: &Home,
+    name: &str,
+    record: Record,
+    kubeconfig: Option<&Path>,
+) -> Result<Vec<String>> {
     let nodes = record.plan.nodes.iter().map(|node| node.name.clone()).collect();
     let mut cluster = Cluster::with_record(home, record)?;
     let forgotten = [kubeconfig, cluster.record.kubeconfig.as_deref().or(kubeconfig)]
