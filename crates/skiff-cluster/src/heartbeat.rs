@@ -5,6 +5,7 @@ use skiff_kube::Client;
 use skiff_kube::object::text;
 
 use crate::record;
+use crate::wait::Waiter;
 
 /// What a kubelet reports in its first moments, or when it has not looked at its runtime for a while.
 const OVERDUE: [&str; 4] = [
@@ -14,8 +15,14 @@ const OVERDUE: [&str; 4] = [
     "PLEG is not healthy",
 ];
 
+impl Waiter<'_> {
+    pub fn renew_heartbeat(&mut self, client: &Client, node: &str) -> Result<()> {
+        self.until(&format!("a heartbeat of {node}"), || renew(client, node))
+    }
+}
+
 /// The controller manager takes any change of the heartbeat as a sign of life. A real fault is left as it is.
-pub fn renew(client: &Client, node: &str) -> Result<()> {
+fn renew(client: &Client, node: &str) -> Result<()> {
     let path = format!("/api/v1/nodes/{node}");
     let mut object = client.get(&path)?;
     let mut conditions = object["status"]["conditions"].as_array_mut().into_iter().flatten();

@@ -9,7 +9,6 @@ use skiff_spec::node::Status;
 use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{NodePlan, Role};
 
-use crate::heartbeat;
 use crate::record::DnsProbe;
 use crate::wait::Waiter;
 
@@ -143,7 +142,7 @@ impl Waiter<'_> {
                 }
             })?;
             // A restarted kubelet may report before it has set itself up. It has run pods since.
-            self.until(&format!("a heartbeat of {}", node.name), || heartbeat::renew(client, &node.name))?;
+            self.renew_heartbeat(client, &node.name)?;
         }
         Ok(())
     }

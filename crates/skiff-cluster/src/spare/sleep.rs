@@ -12,9 +12,9 @@ use skiff_kube::object::{has_condition, name, text};
 use skiff_spec::parallel::in_parallel;
 use skiff_spec::{Reporter, layout};
 
+use crate::Cluster;
 use crate::readiness::CONTROL_PLANE_PODS;
 use crate::wait::{self, Waiter};
-use crate::{Cluster, heartbeat};
 
 /// A kubelet that runs renews its lease every ten seconds.
 const FRESH_LEASE: Duration = Duration::from_secs(15);
@@ -45,8 +45,7 @@ impl Cluster {
                 .until(&format!("the kubelet of {} to wake", node.name), || is_awake(&client, &node.name))?;
         }
         for node in &nodes {
-            waiter
-                .until(&format!("a heartbeat of {}", node.name), || heartbeat::renew(&client, &node.name))?;
+            waiter.renew_heartbeat(&client, &node.name)?;
         }
         self.tell_controllers("release")?;
         waiter.usable(&client, &nodes, self.record.dns.as_ref())
