@@ -1,5 +1,6 @@
-//! Many named checks on one cluster.
+//! Many named checks on one cluster, and the report of a test that cannot run.
 
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
@@ -47,4 +48,11 @@ fn failure_of<T>((name, check): &Check<T>, subject: &T) -> Option<String> {
     let panic = result.err()?;
     let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
     Some(format!("{name}: {}", message.unwrap_or("panicked")))
+}
+
+/// Says why the calling test does nothing on this machine. `eprintln!` would be hidden, since the test passes.
+pub fn cannot_run(because: &str) {
+    let line =
+        format!("{} cannot run, because {because}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }

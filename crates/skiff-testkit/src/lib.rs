@@ -13,7 +13,7 @@ mod host;
 mod registry;
 mod wait;
 
-pub use checks::{Check, run_checks, run_checks_in_parallel};
+pub use checks::{Check, cannot_run, run_checks, run_checks_in_parallel};
 pub use cluster::{BUSYBOX, Cluster, Provider};
 pub use command::{Background, Cmd, Output};
 pub use fixtures::{cache_dir, ensure_node_image, skiff_binary, store};

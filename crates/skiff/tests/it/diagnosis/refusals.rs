@@ -58,7 +58,7 @@ fn a_proxy_mode_that_the_kernel_lacks() {
     if Path::new("/proc/net/ip_vs").exists()
         || Path::new("/lib/modules").read_dir().is_ok_and(|mut all| all.next().is_some())
     {
-        return eprintln!("this test cannot run, because this kernel has IPVS or may be able to load it");
+        return skiff_testkit::cannot_run("this kernel has IPVS or may be able to load it");
     }
     let config = "{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, networking: {kubeProxyMode: ipvs}}";
     assert_refused(&format!("echo '{config}' | {CREATE} --config -"), "kernel-module-missing", "ip_vs");

@@ -135,7 +135,7 @@ fn two_first_runs_of_an_ordinary_user_without_mmdebstrap_share_one_build() {
 #[test]
 fn pasta_is_fetched_where_neither_the_host_nor_an_image_has_it() {
     if skiff_image::process::find("pasta").is_some() {
-        return eprintln!("this test cannot run, because this machine has pasta");
+        return skiff_testkit::cannot_run("this machine has pasta");
     }
     let cache = tempfile::tempdir().unwrap();
     let store = skiff_image::Store::new(cache.path());
