@@ -20,6 +20,7 @@ mod power;
 mod providers;
 mod readiness;
 mod record;
+mod remove_node;
 mod snapshot;
 pub mod spare;
 mod wait;

@@ -1,4 +1,4 @@
-//! Adding nodes to a live cluster, and removing them.
+//! Adding nodes to a live cluster.
 
 use anyhow::{Context, Result, ensure};
 use skiff_provider::{NewNode, NodeState};
@@ -40,45 +40,7 @@ impl Cluster {
         Ok(node.name)
     }
 
-    /// Drains a node, unless it is not running, and removes it.
-    pub fn remove_node(&mut self, name: &str, reporter: &dyn Reporter) -> Result<()> {
-        let _lock = self.lock(reporter)?;
-        let known = self.record.plan.node(name).cloned();
-        let node = known.with_context(|| {
-            format!("cluster {:?} has no node {name:?}; `skiff get nodes` lists them", self.name())
-        })?;
-        let is_needed = node.role == Role::LoadBalancer || self.record.plan.control_planes().eq([&node]);
-        ensure!(
-            !is_needed,
-            "the cluster cannot run without {name}; to remove it all, run `skiff delete cluster`"
-        );
-        let helper = self.running_control_plane(Some(name))?;
-        if self.nodes_in(NodeState::Running)?.contains(&&node) {
-            let drain = [
-                "kubectl",
-                "drain",
-                name,
-                "--ignore-daemonsets",
-                "--delete-emptydir-data",
-                "--force",
-                "--timeout=120s",
-            ];
-            let drained = step(reporter, &format!("Draining {name}"), || self.run(&helper, &drain));
-            drained
-                .inspect_err(|_| drop(self.run(&helper, &["kubectl", "uncordon", name])))
-                .context("the node was left in the cluster")?;
-        }
-        step(reporter, &format!("Removing {name}"), || {
-            self.update(|record| {
-                record.plan.nodes.retain(|other| other.name != name);
-                record.added_ports.retain(|port| port.node != name);
-            })?;
-            self.evict(&node, &helper)
-        })?;
-        self.follow_control_planes(node.role, reporter)
-    }
-
-    fn running_control_plane(&self, except: Option<&str>) -> Result<String> {
+    pub(crate) fn running_control_plane(&self, except: Option<&str>) -> Result<String> {
         let running = self.nodes_in(NodeState::Running)?;
         let found =
             running.iter().find(|node| node.role == Role::ControlPlane && Some(node.name.as_str()) != except);
@@ -119,7 +81,7 @@ impl Cluster {
     }
 
     /// Takes a node out of etcd, the provider and the API, from wherever it has got to.
-    fn evict(&self, node: &NodePlan, helper: &str) -> Result<()> {
+    pub(crate) fn evict(&self, node: &NodePlan, helper: &str) -> Result<()> {
         if node.role == Role::ControlPlane {
             let (members, peer) =
                 (self.etcdctl(helper, &["member", "list"])?, format!("//{}:{ETCD_PEER_PORT}", node.name));
@@ -146,7 +108,7 @@ impl Cluster {
     }
 
     /// Makes the load balancer anew when the control planes have changed, since it reads them when it boots.
-    fn follow_control_planes(&self, changed: Role, reporter: &dyn Reporter) -> Result<()> {
+    pub(crate) fn follow_control_planes(&self, changed: Role, reporter: &dyn Reporter) -> Result<()> {
         if changed != Role::ControlPlane {
             return Ok(());
         }

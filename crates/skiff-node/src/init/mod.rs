@@ -16,6 +16,7 @@ mod pod_ranges;
 pub mod processes;
 pub mod reaper;
 mod seed;
+pub mod shutdown;
 pub mod status;
 mod storage;
 mod supervisor;
@@ -39,8 +40,6 @@ use self::supervisor::{Definition, Supervisor};
 use crate::net::balancer::{AtFirst, Balancer, Health};
 use crate::net::relay::{listens, on_every_address};
 
-/// How long pods get to end by themselves when the node stops.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// How long a worker waits for the API server to open its port. From then on the server leaves a core free, and
 /// needs longer than a worker does.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -66,9 +65,7 @@ pub fn boot() -> Result<()> {
         }
     })?;
     signals.forever().next();
-    status::stage("stopping");
-    supervisor.halt();
-    processes::end_all(SHUTDOWN_GRACE);
+    shutdown::run(&supervisor);
     Ok(())
 }
 
