@@ -136,6 +136,8 @@ impl Home {
                 return Ok(lock);
             }
             ensure!(!reporter.interrupted(), "interrupted");
+            skiff_spec::deadline::check()
+                .with_context(|| format!("another skiff command is still changing cluster {name:?}"))?;
             ensure!(
                 start.elapsed() < LOCK_LIMIT,
                 "another skiff command is still changing cluster {name:?}; end it first"

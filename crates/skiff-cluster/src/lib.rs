@@ -32,4 +32,4 @@ pub use home::Home;
 pub use pki::CertificateInfo;
 pub use record::{AddedPort, Phase, Record};
 pub use snapshot::Snapshot;
-pub use wait::{DEFAULT_TIMEOUT, TIMEOUT_VARIABLE, limit as time_limit};
+pub use wait::{DEFAULT_TIMEOUT, TIMEOUT_VARIABLE, bound as time_bound, limit as time_limit};

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use skiff_kube::Client;
 use skiff_spec::Reporter;
+use skiff_spec::deadline::{self, Bound};
 
 use crate::Cluster;
 use crate::diagnosis::Watch;
@@ -14,14 +15,25 @@ use crate::diagnosis::Watch;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 pub const TIMEOUT_VARIABLE: &str = "SKIFF_TIMEOUT";
 
-/// The time allowed. As in kind, zero means that none was given.
+/// The bound that the user has put on the command with `flag`, or else in the environment. As in kind, zero means
+/// that none was given.
+pub fn bound(flag: &'static str, asked: Option<Duration>) -> Result<Option<Bound>> {
+    let bound = match (asked.filter(|limit| !limit.is_zero()), std::env::var(TIMEOUT_VARIABLE)) {
+        (Some(limit), _) => Bound { limit, source: flag },
+        (None, Ok(text)) if !text.is_empty() => {
+            let limit = humantime::parse_duration(&text)
+                .with_context(|| format!("{TIMEOUT_VARIABLE}={text:?} is not a duration such as 10m"))?;
+            Bound { limit, source: TIMEOUT_VARIABLE }
+        }
+        (None, _) => return Ok(None),
+    };
+    Ok(Some(bound).filter(|bound| !bound.limit.is_zero()))
+}
+
+/// The time allowed for one wait. The command's deadline may end it sooner.
 pub fn limit(asked: Option<Duration>) -> Result<Duration> {
-    match (asked.filter(|limit| !limit.is_zero()), std::env::var(TIMEOUT_VARIABLE)) {
-        (Some(limit), _) => Ok(limit),
-        (None, Ok(text)) if !text.is_empty() => humantime::parse_duration(&text)
-            .with_context(|| format!("{TIMEOUT_VARIABLE}={text:?} is not a duration such as 10m")),
-        (None, _) => Ok(DEFAULT_TIMEOUT),
-    }
+    let asked = asked.filter(|limit| !limit.is_zero()).or(deadline::bound().map(|bound| bound.limit));
+    Ok(bound("--wait", asked)?.map_or(DEFAULT_TIMEOUT, |bound| bound.limit))
 }
 
 pub(crate) struct Waiter<'a> {
@@ -52,6 +64,7 @@ impl<'a> Waiter<'a> {
     pub fn until<T>(&mut self, what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         self.reporter.detail(&format!("waiting for {what}"));
         let begun = Instant::now();
+        let mut earlier = None;
         loop {
             let last = match attempt() {
                 Ok(value) => {
@@ -61,15 +74,19 @@ impl<'a> Waiter<'a> {
                 Err(error) => error,
             };
             ensure!(!self.reporter.interrupted(), "interrupted");
+            if let Err(bound) = deadline::check() {
+                // The deadline may have cut the last attempt short, so the one before it says more.
+                bail!("{bound}, waiting for {what}: {:#}", earlier.unwrap_or(last));
+            }
             self.watch.check(self.cluster)?;
             if self.start.elapsed() > self.limit {
                 let limit = humantime::format_duration(self.limit);
                 bail!("gave up after {limit} (--wait allows more), waiting for {what}: {last:#}");
             }
-            // A slow machine is not helped by being asked more often.
-            std::thread::sleep(
-                (begun.elapsed() / 40).clamp(Duration::from_millis(40), Duration::from_secs(1)),
-            );
+            earlier = Some(last);
+            // The pause grows with the wait, to leave a slow machine its CPU time.
+            let pause = (begun.elapsed() / 40).clamp(Duration::from_millis(40), Duration::from_secs(1));
+            std::thread::sleep(deadline::cap(pause));
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use is_executable::IsExecutable;
 use rustix::process::{Pid, Signal, kill_process_group};
-use skiff_spec::Reporter;
+use skiff_spec::{Reporter, deadline};
 
 /// For a program that answers a question.
 pub const SHORT: Duration = Duration::from_secs(300);
@@ -88,7 +88,7 @@ impl<'a> Runner<'a> {
 
     fn wait(self, child: &mut Child) -> Result<ExitStatus> {
         let started = Instant::now();
-        while !self.reporter.interrupted() && started.elapsed() < self.patience {
+        while !self.reporter.interrupted() && started.elapsed() < self.patience && deadline::check().is_ok() {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
@@ -103,6 +103,7 @@ impl<'a> Runner<'a> {
         }
         child.wait()?;
         ensure!(!self.reporter.interrupted(), "interrupted");
+        deadline::check()?;
         bail!("it did not finish within {} s", self.patience.as_secs())
     }
 }

@@ -130,7 +130,8 @@ impl Client {
         &self,
         request: Request<impl ureq::AsSendBody>,
     ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
-        self.agent.run(self.agent.configure_request(request).timeout_global(Some(self.timeout)).build())
+        let timeout = skiff_spec::deadline::cap(self.timeout);
+        self.agent.run(self.agent.configure_request(request).timeout_global(Some(timeout)).build())
     }
 }
 

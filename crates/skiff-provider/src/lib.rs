@@ -2,6 +2,7 @@
 
 pub mod engine;
 pub mod kit;
+mod lock;
 mod machine;
 #[cfg(target_os = "linux")]
 pub mod native;

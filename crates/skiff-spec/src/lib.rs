@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod containerd;
+pub mod deadline;
 mod fault;
 mod json6902;
 pub mod kubeadm;

@@ -22,6 +22,7 @@ pub fn step<T>(
     work: impl FnOnce() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     anyhow::ensure!(!reporter.interrupted(), "interrupted");
+    crate::deadline::check().map_err(|bound| anyhow::anyhow!("{bound}, before the step {name:?}"))?;
     reporter.begin(name);
     let result = work();
     reporter.end(result.is_ok());

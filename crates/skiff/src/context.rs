@@ -2,15 +2,16 @@
 
 use std::env;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use skiff_cluster::{Cluster, Home};
-use skiff_spec::Reporter;
 use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::{Reporter, deadline};
 
 use crate::console::{Console, Volume};
-use crate::failure;
+use crate::{failure, watchdog};
 
 const PROVIDERS: [ProviderKind; 3] = [ProviderKind::Native, ProviderKind::Docker, ProviderKind::Podman];
 
@@ -31,6 +32,21 @@ pub struct BareName {
     bare_name: Option<String>,
 }
 
+/// The `--wait` flag.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Wait {
+    /// How long the whole command may take, such as 90s or 10m [default: $SKIFF_TIMEOUT]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+}
+
+impl Wait {
+    pub fn begin(self, context: &Context) -> Result<()> {
+        context.bound_by("--wait", self.wait)
+    }
+}
+
 pub struct Context {
     /// The tool that skiff was invoked as.
     pub flavor: Flavor,
@@ -47,11 +63,23 @@ impl Context {
     /// Runs a command, and reports its failure.
     pub fn run(&self, command: impl FnOnce(&Self) -> Result<ExitCode>) -> ExitCode {
         command(self).unwrap_or_else(|error| {
+            // A call that the deadline cut short only says that it timed out.
+            let error = match deadline::check() {
+                Err(bound) if !format!("{error:#}").contains(&bound.to_string()) => error.context(bound),
+                _ => error,
+            };
             if !(self.flavor == Flavor::Kind && self.console.volume().quiet) {
                 failure::report(&self.console, &error);
             }
             ExitCode::FAILURE
         })
+    }
+
+    /// Bounds the rest of the command by the time given with `flag`, or else by `SKIFF_TIMEOUT`.
+    pub fn bound_by(&self, flag: &'static str, given: Option<Duration>) -> Result<()> {
+        let Some(bound) = skiff_cluster::time_bound(flag, given)? else { return Ok(()) };
+        deadline::set(bound);
+        watchdog::start()
     }
 
     pub fn reporter(&self) -> &dyn Reporter {

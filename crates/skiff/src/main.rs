@@ -11,6 +11,7 @@ mod kind;
 mod manual;
 mod microk8s;
 mod output;
+mod watchdog;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -3,10 +3,12 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use skiff_spec::{Reporter, Silent};
+use anyhow::{Result, anyhow, ensure};
+use skiff_spec::{Reporter, Silent, deadline};
 
 const PAUSE: Duration = Duration::from_millis(400);
+/// What cleaning up may take beyond the command's deadline.
+const CLEANUP: Duration = Duration::from_secs(15);
 
 /// What is still awaited, worded to follow "waiting for"; `None` when nothing is.
 pub(super) type Pending = Option<String>;
@@ -24,12 +26,14 @@ impl<'a> Deadline<'a> {
 
     /// For cleaning up, which goes on when the user has interrupted the work.
     pub(super) fn uninterrupted(timeout: Duration) -> Self {
+        deadline::allow_cleanup(timeout.min(CLEANUP));
         Self::new(&Silent, timeout)
     }
 
     /// Calls `look` until nothing is pending. An error from it ends the wait.
     pub(super) fn until(&self, mut look: impl FnMut() -> Result<Pending>) -> Result<()> {
-        while let Some(pending) = look()? {
+        let mut seen = look()?;
+        while let Some(pending) = seen {
             ensure!(!self.reporter.interrupted(), "interrupted while waiting for {pending}");
             ensure!(
                 self.start.elapsed() < self.timeout,
@@ -37,7 +41,14 @@ impl<'a> Deadline<'a> {
                 humantime::format_duration(self.timeout)
             );
             self.reporter.detail(&format!("waiting for {}", pending.lines().next().unwrap_or_default()));
-            sleep(PAUSE);
+            sleep(deadline::cap(PAUSE));
+            seen = match look() {
+                Ok(None) => None,
+                looked => {
+                    deadline::check().map_err(|bound| anyhow!("{bound} waiting for {pending}"))?;
+                    looked?
+                }
+            };
         }
         Ok(())
     }

@@ -1,24 +1,34 @@
 //! Turns a failed start into one cause.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use skiff_diagnose::{FAILURE_HEADING, UNKNOWN, diagnose_start};
-use skiff_spec::{Fault, Reporter};
+use skiff_spec::{Fault, Reporter, deadline};
 
 use super::bundle::{self, Bundle, Known};
 use super::ports::holder;
 use crate::Cluster;
 
+/// What a command may take beyond its deadline to save the logs, and then to remove what it made.
+const TIME_FOR_LOGS: Duration = Duration::from_secs(5);
+const TIME_TO_UNDO: Duration = Duration::from_secs(15);
+
 /// Saves the logs of a failed `create` or `start`, and returns its cause. Called before anything is cleaned up.
 pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn Reporter) -> anyhow::Error {
-    let what = format!("{error:#}");
+    let what = match deadline::check() {
+        Err(bound) if !format!("{error:#}").contains(&bound.to_string()) => format!("{bound}: {error:#}"),
+        _ => format!("{error:#}"),
+    };
+    deadline::allow_cleanup(TIME_FOR_LOGS);
     let noticed = Fault::find(&error).cloned().unwrap_or_else(|| Fault::new(UNKNOWN, ""));
     let noticed = Fault { detail: what.clone(), ..noticed };
     let account = format!("{FAILURE_HEADING}: {what}\n{}\n", noticed.evidence.join("\n"));
     let saved = save(cluster, &account)
         .inspect_err(|failure| reporter.warn(&format!("cannot save the logs: {failure:#}")));
     let (logs, bundle) = saved.ok().unzip();
+    deadline::allow_cleanup(TIME_TO_UNDO);
 
     let found = (noticed.cause == UNKNOWN).then(|| match &bundle {
         Some(bundle) => cause_in(bundle, &what),

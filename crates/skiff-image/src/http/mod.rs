@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use skiff_spec::deadline;
 use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Method, Request};
@@ -67,11 +68,12 @@ impl Client {
 
     /// Sends a request without a body. Any status counts as an answer.
     pub fn send(&self, method: Method, url: &str, headers: &[(&str, &str)]) -> Result<Response> {
-        let deadline = (method == Method::HEAD).then_some(self.patience);
+        let limit =
+            (method == Method::HEAD).then(|| deadline::cap(self.patience)).or_else(deadline::remaining);
         let request = Request::builder().method(method).uri(url);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let request = self.agent.configure_request(request.body(())?);
-        Ok(self.agent.run(request.proxy(proxy_for(url)?).timeout_global(deadline).build())?)
+        Ok(self.agent.run(request.proxy(proxy_for(url)?).timeout_global(limit).build())?)
     }
 
     /// Begins to download a file.

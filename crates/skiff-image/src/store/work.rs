@@ -35,6 +35,7 @@ impl Work {
                     return Ok(work);
                 }
                 ensure!(!reporter.interrupted(), "interrupted");
+                skiff_spec::deadline::check().with_context(|| format!("another skiff is at {subject}"))?;
                 ensure!(
                     started.elapsed() < PATIENCE,
                     "another skiff has been at {subject} for an hour; stop it"

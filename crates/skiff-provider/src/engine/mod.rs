@@ -140,9 +140,9 @@ impl Engine {
     fn lock(&self, job: &str) -> Result<std::fs::File> {
         fs_err::create_dir_all(&self.site.cache)?;
         let path = self.site.cache.join(format!("{}-{job}.lock", self.client.name()));
-        let file: std::fs::File = fs_err::File::create(&path)?.into();
-        file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
-        Ok(file)
+        let file = fs_err::File::create(path)?;
+        crate::lock::take(&file)?;
+        Ok(file.into())
     }
 }
 

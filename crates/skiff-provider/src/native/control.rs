@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use skiff_linux::netlink::Netlink;
 use skiff_linux::process::{Signal, detach, wait_until};
 use skiff_linux::user;
-use skiff_spec::Fault;
+use skiff_spec::{Fault, deadline};
 
 use super::state::{ClusterDir, Keeper};
 use crate::Site;
@@ -59,7 +59,7 @@ pub fn is_running(dir: &ClusterDir) -> bool {
 pub fn ask(dir: &ClusterDir, request: &Request) -> Result<Vec<String>> {
     let exchange = || {
         let mut stream = at_socket(dir, UnixStream::connect)?;
-        stream.set_read_timeout(Some(LIMIT))?;
+        stream.set_read_timeout(Some(deadline::cap(LIMIT)))?;
         writeln!(stream, "{}", serde_json::to_string(request)?)?;
         let mut line = String::new();
         BufReader::new(stream).read_line(&mut line)?;
@@ -95,6 +95,7 @@ pub fn start(dir: &ClusterDir, site: &Site) -> Result<()> {
             return Ok(());
         }
         stop(dir)?;
+        deadline::check()?;
     }
     bail!("the cluster's keeper did not start: {}", log(dir))
 }
@@ -112,7 +113,7 @@ fn launch(dir: &ClusterDir, command: &mut Command) -> Result<bool> {
     let spawned = detach(command).current_dir("/").stdin(lock).stdout(log.try_clone()?).stderr(log).spawn();
     command.stdin(Stdio::null());
     let Ok(mut child) = spawned else { return Ok(false) };
-    wait_until(LIMIT, || is_running(dir) || !matches!(child.try_wait(), Ok(None)));
+    wait_until(deadline::cap(LIMIT), || is_running(dir) || !matches!(child.try_wait(), Ok(None)));
     let running = is_running(dir);
     std::thread::spawn(move || child.wait());
     Ok(running)

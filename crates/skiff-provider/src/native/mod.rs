@@ -61,7 +61,7 @@ impl Native {
         let dir = self.dir.node(&new.plan.name);
         fs_err::create_dir_all(&dir.0)?;
         let nodes = fs_err::File::open(self.dir.nodes_dir())?;
-        nodes.lock()?;
+        crate::lock::take(&nodes)?;
         let taken: Vec<u8> = self.dir.nodes()?.iter().map(|(_, node)| node.number).collect();
         let all = Node::FIRST_NUMBER..=Node::LAST_NUMBER;
         let place = plan.nodes.iter().position(|node| node.name == new.plan.name).unwrap_or(0);

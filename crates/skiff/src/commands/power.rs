@@ -42,7 +42,10 @@ impl Power {
         let reporter = context.reporter();
         match self {
             Self::Stop(cluster) => context.open(&cluster)?.stop(reporter),
-            Self::Start { cluster, wait } => context.open(&cluster)?.start(wait, reporter),
+            Self::Start { cluster, wait } => {
+                context.bound_by("--wait", wait)?;
+                context.open(&cluster)?.start(wait, reporter)
+            }
             Self::Pause(cluster) => set_paused(context, &cluster, true),
             Self::Unpause(cluster) => set_paused(context, &cluster, false),
         }

@@ -16,6 +16,7 @@ pub struct Reset {
 
 impl Reset {
     pub fn run(self, context: &Context) -> Result<()> {
+        context.bound_by("--timeout", None)?;
         super::addons::reset(context, &context.open(&self.cluster)?)
     }
 }

@@ -22,6 +22,10 @@ pub fn run(clusters: &Clusters<'_>, request: NewCluster) -> Result<()> {
         kubeconfig: request.kubeconfig.path.filter(|path| !path.as_os_str().is_empty()),
         ..CreateCluster::default()
     };
+    // In kind, --wait does not count getting the image or making the nodes, so it is no bound on the command.
+    if request.wait.is_none() {
+        clusters.context.bound_by("--wait", None)?;
+    }
     let context_name = create(clusters, &request).context("failed to create cluster")?;
 
     let mut hint = format!("kubectl cluster-info --context {context_name}");

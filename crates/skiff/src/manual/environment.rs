@@ -12,7 +12,7 @@ const GROUPS: &[Group] = &[
             ("SKIFF_PROVIDER", "`native`, `docker` or `podman`, when `--provider` is not given."),
             (
                 "SKIFF_TIMEOUT",
-                "How long a cluster may take to become usable, when `--wait` is not given; 5m otherwise.",
+                "How long a command that changes a cluster may take in all, when `--wait` or `--timeout` is not given. With neither, each wait may take 5m.",
             ),
             (
                 "SKIFF_CONDA_MIRROR",

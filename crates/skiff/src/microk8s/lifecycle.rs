@@ -15,6 +15,7 @@ use crate::output;
 const USUAL_PORT: u16 = 16443;
 
 pub fn start(context: &Context) -> Result<()> {
+    context.bound_by("--wait", None)?;
     if context.home()?.names().contains(&context.name_or_default(&ClusterName::default())) {
         return open(context)?.start(None, context.reporter());
     }

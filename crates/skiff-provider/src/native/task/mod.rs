@@ -11,10 +11,12 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail, ensure};
-use skiff_linux::process::die_with_parent;
+use skiff_linux::process::{Identity, Signal, die_with_parent};
 use skiff_linux::user;
+use skiff_spec::deadline;
 
 pub use self::boot::Boot;
 use super::keeper;
@@ -61,9 +63,22 @@ fn spawn(command: &mut Command) -> Result<Child> {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot start a process")
 }
 
-/// Waits for a task and returns its output.
+/// Waits for a task and returns its output. The command's deadline kills it.
 fn finish(child: Child) -> Result<String> {
+    let task = Identity::of(child.id());
+    let (ended, has_ended) = mpsc::channel::<()>();
+    if let Some((task, left)) = task.zip(deadline::remaining()) {
+        std::thread::Builder::new().spawn(move || {
+            if has_ended.recv_timeout(left) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let _ = task.signal(Signal::KILL);
+            }
+        })?;
+    }
     let output = child.wait_with_output()?;
+    drop(ended);
+    if !output.status.success() {
+        deadline::check()?;
+    }
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),

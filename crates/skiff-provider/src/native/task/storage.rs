@@ -84,7 +84,7 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
     if !seed.exists() {
         // A cache that is read-only can still be used; init then imports the images.
         let Ok(lock) = fs_err::File::create(seed.with_extension("lock")) else { return Ok(()) };
-        lock.lock()?;
+        crate::lock::take(&lock)?;
         if !seed.exists() {
             namespace::on_thread(|| {
                 namespace::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWNET)?;

@@ -31,6 +31,7 @@ pub struct Disable {
 
 impl Disable {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        context.bound_by("--timeout", self.patience.timeout)?;
         let Chosen { names, purged } = Chosen::parse(&self.words)?;
         let (catalog, cluster) = (open_catalog()?, open_running(context, &self.cluster)?);
         let engine =

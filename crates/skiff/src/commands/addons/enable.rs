@@ -37,6 +37,7 @@ pub struct Enable {
 
 impl Enable {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        context.bound_by("--timeout", self.patience.timeout)?;
         let catalog = open_catalog()?;
         if self.words.iter().any(|word| HELP.contains(&word.as_str())) {
             output::bytes(catalog.find(name_in(&self.words[0]))?.help(context.flavor.name()))?;

@@ -59,7 +59,7 @@ pub struct CreateCluster {
     /// Keep the nodes if the cluster fails to start
     #[arg(long)]
     pub retain: bool,
-    /// How long the cluster may take to become usable, such as 90s or 10m
+    /// How long the whole command may take, such as 90s or 10m [default: $SKIFF_TIMEOUT]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub wait: Option<Duration>,
     /// The kubeconfig to write [default: $KUBECONFIG, else ~/.kube/config]
@@ -72,6 +72,7 @@ pub struct CreateCluster {
 
 impl CreateCluster {
     pub fn run(self, context: &Context) -> Result<()> {
+        context.bound_by("--wait", self.wait)?;
         addons::check(&self.enable)?;
         let mut options = self.options(context)?;
         if self.spare {

@@ -5,7 +5,7 @@ use skiff_spec::plan::Role;
 
 use super::Size;
 use crate::commands::addons;
-use crate::context::{ClusterName, Context};
+use crate::context::{ClusterName, Context, Wait};
 use crate::output;
 
 /// Add a node to a running cluster, and print its name
@@ -21,6 +21,8 @@ pub struct CreateNode {
     role: NewRole,
     #[command(flatten)]
     size: Size,
+    #[command(flatten)]
+    wait: Wait,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -31,6 +33,7 @@ enum NewRole {
 
 impl CreateNode {
     pub fn run(self, context: &Context) -> Result<()> {
+        self.wait.begin(context)?;
         let role = match self.role {
             NewRole::Worker => Role::Worker,
             NewRole::ControlPlane => Role::ControlPlane,

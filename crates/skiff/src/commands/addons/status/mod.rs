@@ -73,6 +73,11 @@ pub(super) struct Survey {
 
 impl Status {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
+        if !self.timeout.is_zero() {
+            context.bound_by("--timeout", Some(self.timeout))?;
+            // The last look begins when the time is up, and is what gets printed.
+            skiff_spec::deadline::allow_cleanup(self.timeout.saturating_add(3 * PAUSE));
+        }
         if awaits_first_start(context, &self.cluster)? {
             output::line(NOT_RUNNING)?;
             return Ok(if self.wait_ready { ExitCode::FAILURE } else { ExitCode::SUCCESS });
