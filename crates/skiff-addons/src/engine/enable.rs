@@ -1,13 +1,10 @@
 //! `enable`: render, record, apply, wait until it works; on failure, take everything back.
 
-use std::time::SystemTime;
-
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
 use skiff_spec::step;
 
 use super::apply::Step;
-use super::health::Check;
+use super::health::{Check, switch_stamp};
 use super::identity::{DEFINITION, NAMESPACE};
 use super::readiness::takes_time;
 use super::record::{Record, State};
@@ -151,14 +148,9 @@ impl Engine<'_> {
     ) -> Result<Attempt> {
         let plan = |objects| self.plan_steps(&addon.name, objects, &old.objects);
         let (before, mut main, after) = (plan(objects.before)?, plan(objects.main)?, plan(objects.after)?);
-        // A switch that has changed makes every agent check its node again.
-        let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let switches: Vec<_> = record.checks.iter().filter_map(Check::switch).collect();
         for step in main.iter_mut().filter(|step| switches.contains(&step.identity)) {
-            json_patch::merge(
-                &mut step.wanted,
-                &json!({"metadata": {"annotations": {"skiff.internal/enabled": now}}}),
-            );
+            json_patch::merge(&mut step.wanted, &switch_stamp());
         }
         record.objects = identities(&main);
         record.leftovers = [identities(&before), identities(&after)].concat();

@@ -1,18 +1,18 @@
 //! Whether an add-on works: its objects are ready, and its own checks pass.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use skiff_kube::object::{self, annotation, is_terminating};
 
 use super::readiness::{condition_unmet, unready};
 use super::wait::{Pending, first_pending};
 use super::{Engine, Identity, NODES};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
@@ -40,6 +40,12 @@ impl Check {
         let [api_version, kind, namespace] = ["v1", "ConfigMap", "kube-system"].map(str::to_owned);
         Some(Identity { api_version, kind, namespace, name: name.clone() })
     }
+}
+
+/// A patch that changes a switch, which makes every agent check its node and report again.
+pub(super) fn switch_stamp() -> Value {
+    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    json!({"metadata": {"annotations": {"skiff.internal/enabled": now}}})
 }
 
 /// What a node's agent says about a switch.
@@ -100,11 +106,14 @@ impl Engine<'_> {
                 Ok(condition_unmet(&found, r#type).map(|why| format!("{object}: {why}")))
             }
             Check::Http { port, host, path, status } => {
-                let url = format!("http://{}{path}", SocketAddr::new(self.listen_address(), *port));
-                Ok(http_pending(&url, host.as_deref(), *status))
+                Ok(http_pending(&self.host_url(*port, path), host.as_deref(), *status))
             }
             Check::Listed(text) => self.listing_pending(text),
         }
+    }
+
+    pub(super) fn host_url(&self, port: u16, path: &str) -> String {
+        format!("http://{}{path}", SocketAddr::new(self.listen_address(), port))
     }
 
     fn agent_pending(&self, switch: &str, version: &str) -> Result<Pending> {
@@ -120,13 +129,17 @@ impl Engine<'_> {
     }
 }
 
-fn http_pending(url: &str, host: Option<&str>, status: u16) -> Pending {
+pub(super) fn http_get(url: &str, host: Option<&str>) -> Result<ureq::http::Response<ureq::Body>> {
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).max_redirects(0);
     let mut request = config.timeout_global(Some(PATIENCE)).build().new_agent().get(url);
     if let Some(host) = host {
         request = request.header("Host", host);
     }
-    match request.call() {
+    Ok(request.call()?)
+}
+
+fn http_pending(url: &str, host: Option<&str>, status: u16) -> Pending {
+    match http_get(url, host) {
         Ok(response) if response.status() == status => None,
         Ok(response) => Some(format!("{url} to answer {status}, not {}", response.status().as_u16())),
         Err(error) => Some(format!("{url} to answer: {error}")),

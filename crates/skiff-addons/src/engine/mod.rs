@@ -17,6 +17,8 @@ mod remove;
 mod render;
 mod reset;
 mod rollback;
+mod routes;
+mod serving;
 mod status;
 mod volumes;
 mod wait;

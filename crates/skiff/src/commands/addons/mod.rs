@@ -111,6 +111,11 @@ pub fn equip_node(context: &Context, cluster: &Cluster, node: &str) -> Result<()
     Engine::new(cluster, &open_catalog()?, context.reporter())?.equip_node(node)
 }
 
+/// Returns when the enabled add-ons of a cluster that has just started serve again.
+pub fn wait_until_serving(context: &Context, cluster: &Cluster, timeout: Option<Duration>) -> Result<()> {
+    Engine::new(cluster, &open_catalog()?, context.reporter())?.with_timeout(timeout)?.wait_until_serving()
+}
+
 pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {
     ensure_running(context, cluster)?;
     Engine::new(cluster, &open_catalog()?, context.reporter())?.reset()
