@@ -23,12 +23,29 @@ pub struct Client {
     agent: Agent,
     server: Arc<str>,
     timeout: Duration,
+    /// Read for each request, since the kubelet replaces the token.
+    token_file: Option<Arc<Path>>,
 }
 
 impl Client {
     pub fn new(credentials: &Credentials) -> Result<Self> {
+        let chain = certificates(&credentials.cert_pem).context("cannot read the client certificate")?;
+        let key =
+            PrivateKey::from_pem(credentials.key_pem.as_bytes()).context("cannot read the client key")?;
+        let tls = tls_config(&credentials.ca_pem, Some(ClientCert::new_with_certs(&chain, key)))?;
+        Ok(Self::with_tls(&credentials.server, tls))
+    }
+
+    /// A client for a program in a pod, with the rights of the pod's ServiceAccount.
+    pub fn in_pod(server: &str) -> Result<Self> {
+        let account = Path::new("/var/run/secrets/kubernetes.io/serviceaccount");
+        let tls = tls_config(&fs_err::read_to_string(account.join("ca.crt"))?, None)?;
+        Ok(Self { token_file: Some(account.join("token").into()), ..Self::with_tls(server, tls) })
+    }
+
+    fn with_tls(server: &str, tls: TlsConfig) -> Self {
         let config = Agent::config_builder()
-            .tls_config(tls_config(credentials)?)
+            .tls_config(tls)
             .proxy(None)
             .http_status_as_error(false)
             .max_redirects(0)
@@ -36,8 +53,8 @@ impl Client {
             .input_buffer_size(32 * 1024)
             .output_buffer_size(16 * 1024)
             .build();
-        let server = credentials.server.trim_end_matches('/').into();
-        Ok(Self { agent: config.new_agent(), server, timeout: DEFAULT_TIMEOUT })
+        let server = server.trim_end_matches('/').into();
+        Self { agent: config.new_agent(), server, timeout: DEFAULT_TIMEOUT, token_file: None }
     }
 
     pub fn from_kubeconfig(path: &Path) -> Result<Self> {
@@ -87,6 +104,13 @@ impl Client {
         self.json(Method::PATCH, &path, "application/apply-patch+yaml", Some(object))
     }
 
+    /// What applying `object` would give. Without `force`, changing another manager's field is a conflict.
+    pub fn apply_dry_run(&self, object: &Value, field_manager: &str, force: bool) -> Result<Value> {
+        let query = [("fieldManager", field_manager), ("force", &force.to_string()), ("dryRun", "All")];
+        let path = with_query(&self.path_of(object)?, &query);
+        self.json(Method::PATCH, &path, "application/apply-patch+yaml", Some(object))
+    }
+
     /// Deletes an object, and what it owns in the background. It need not exist.
     pub fn delete(&self, path: &str) -> Result<()> {
         let path = with_query(path, &[("propagationPolicy", "Background")]);
@@ -112,7 +136,11 @@ impl Client {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<BodyReader<'static>> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.server));
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.server));
+        if let Some(file) = &self.token_file {
+            request =
+                request.header("Authorization", format!("Bearer {}", fs_err::read_to_string(file)?.trim()));
+        }
         let response = match body {
             Some(body) => self.run(request.header("Content-Type", content_type).body(body.to_string())?),
             None => self.run(request.body(())?),
@@ -149,10 +177,8 @@ fn read_all(mut reader: BodyReader<'_>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn tls_config(credentials: &Credentials) -> Result<TlsConfig> {
-    let roots = certificates(&credentials.ca_pem).context("cannot read the cluster's CA certificate")?;
-    let chain = certificates(&credentials.cert_pem).context("cannot read the client certificate")?;
-    let key = PrivateKey::from_pem(credentials.key_pem.as_bytes()).context("cannot read the client key")?;
+fn tls_config(ca_pem: &str, identity: Option<ClientCert>) -> Result<TlsConfig> {
+    let roots = certificates(ca_pem).context("cannot read the cluster's CA certificate")?;
     #[allow(
         deprecated,
         reason = "ring has no post-quantum key exchange, which a local cluster does not need"
@@ -161,7 +187,7 @@ fn tls_config(credentials: &Credentials) -> Result<TlsConfig> {
     Ok(TlsConfig::builder()
         .unversioned_rustls_crypto_provider(Arc::new(provider))
         .root_certs(RootCerts::new_with_certs(&roots))
-        .client_cert(Some(ClientCert::new_with_certs(&chain, key)))
+        .client_cert(identity)
         .build())
 }
 

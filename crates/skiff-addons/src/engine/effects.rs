@@ -3,15 +3,17 @@
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use skiff_image::oci::Archive;
 use skiff_provider::NodeFile;
+use skiff_spec::Fault;
 use skiff_spec::plan::PortMapping;
 
 use super::workloads::{pods_of, restart_stuck};
-use super::{Engine, Identity};
+use super::{Engine, Identity, NODES};
 use crate::addon::definition::{File, Patch};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -61,12 +63,50 @@ impl Engine<'_> {
     }
 
     pub(super) fn load_images(&self, effects: &Effects, nodes: &[&str]) -> Result<()> {
-        let built = effects.packages.iter().map(|package| self.store.addon_image(package, self.reporter));
-        for archive in built.chain(effects.archives.iter().cloned().map(Ok)) {
-            let file = fs_err::File::open(archive?)?.into_file();
+        if effects.packages.is_empty() && effects.archives.is_empty() {
+            return Ok(());
+        }
+        let architecture = self.node_architecture()?;
+        let mut archives = Vec::new();
+        for package in &effects.packages {
+            if self.store.published_addon_image(package, &architecture)?.is_none() {
+                archives.push(self.store.addon_image(package, self.reporter)?);
+            }
+        }
+        for archive in &effects.archives {
+            self.ensure_runs_on(archive, &architecture)?;
+        }
+        for archive in archives.iter().chain(&effects.archives) {
+            let file = fs_err::File::open(archive)?.into_file();
             skiff_cluster::load::archive(self.cluster.provider(), nodes, file, &self.store, self.reporter)?;
         }
         Ok(())
+    }
+
+    /// As images name it. An engine's nodes need not have this machine's.
+    pub(super) fn node_architecture(&self) -> Result<String> {
+        let nodes = self.client.list(NODES)?;
+        let reported = nodes.iter().find_map(|node| node["status"]["nodeInfo"]["architecture"].as_str());
+        Ok(reported.context("no node has reported its architecture")?.to_owned())
+    }
+
+    fn ensure_runs_on(&self, archive: &Path, architecture: &str) -> Result<()> {
+        let file = fs_err::File::open(archive)?.into_file();
+        let opened = Archive::open(file, architecture, &self.store.spool()?)
+            .with_context(|| format!("cannot read {}", archive.display()))?;
+        let Some(foreign) = opened.images.iter().find(|image| !image.platform.is_linux_on(architecture))
+        else {
+            return Ok(());
+        };
+        let what = format!(
+            "{} holds an image for {}, but the nodes run on linux/{architecture}",
+            archive.display(),
+            foreign.platform
+        );
+        bail!(
+            Fault::new("wrong-architecture", what)
+                .fix(format!("Build it with --platform linux/{architecture}."))
+        )
     }
 
     fn write_files(&self, effects: &Effects, nodes: &[&str]) -> Result<()> {

@@ -129,12 +129,16 @@ impl Engine<'_> {
     /// Also makes `${images}`, `${routes}` and `${ports}` known to the sections that come later.
     fn render_effects(&self, template: &mut Template<'_>, old: &Effects) -> Result<Effects> {
         let (definition, folder) = (&template.addon.definition, &template.addon.folder);
-        let mut effects =
-            Effects { packages: template.section("packages", &definition.packages)?, ..Effects::default() };
-        let image = |package: &String| Ok((package.clone(), skiff_image::addon_image_name(package)?.into()));
-        template
-            .scope
-            .set("images", effects.packages.iter().map(image).collect::<Result<Map<_, _>>>()?.into());
+        let (mut effects, mut images) = (Effects::default(), Map::new());
+        for package in template.section::<Vec<String>>("packages", &definition.packages)? {
+            let published = self.store.published_addon_image(&package, &self.node_architecture()?)?;
+            if published.is_none() {
+                effects.packages.push(package.clone());
+            }
+            let image = published.map_or_else(|| skiff_image::addon_image_name(&package), Ok)?;
+            images.insert(package, image.into());
+        }
+        template.scope.set("images", images.into());
         if let Some(root) = folder.on_disk() {
             effects.archives = folder.list("images")?.iter().map(|file| root.join(file)).collect();
         }

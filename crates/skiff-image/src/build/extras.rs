@@ -15,6 +15,13 @@ use crate::store::{Store, Work};
 
 const PASTA: &str = "pasta";
 
+const TRAEFIK: Package = Package {
+    file: "traefik-3.7.1-h1266ff2_0.conda",
+    sha256: "3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a",
+};
+/// The architecture of that package, and so of the add-ons' images that skiff builds.
+const ADDON_ARCHITECTURE: &str = "amd64";
+
 /// The major version of Debian's docker-registry, which fixes the format of its configuration.
 const REGISTRY_TAG: &str = "2";
 
@@ -32,10 +39,15 @@ pub const ADDON_IMAGES: [&str; 2] = ["traefik", "registry"];
 /// The name of the image in the archive from [`Store::addon_image`].
 pub fn addon_image_name(addon: &str) -> Result<String> {
     match addon {
-        "traefik" => Ok(format!("localhost/skiff/traefik:v{}", pins::TRAEFIK.version())),
+        "traefik" => Ok(format!("localhost/skiff/traefik:v{}", TRAEFIK.version())),
         "registry" => Ok(format!("localhost/skiff/registry:{REGISTRY_TAG}")),
         _ => bail!("skiff builds no image called {addon:?}; it builds {}", ADDON_IMAGES.join(" and ")),
     }
+}
+
+fn archive_name(addon: &str) -> Result<String> {
+    let name = addon_image_name(addon)?;
+    Ok(format!("{}-r{RECIPE}.tar", name.trim_start_matches("localhost/skiff/").replace(':', "-")))
 }
 
 impl Store {
@@ -75,12 +87,22 @@ impl Store {
         Ok(images.map(|image| image.rootfs.join("usr/bin/kubectl")).find(|kubectl| kubectl.is_file()))
     }
 
-    /// An OCI archive of the image for `traefik` or `registry`, named by [`addon_image_name`].
+    /// Upstream's image for nodes of `architecture` to pull, unless [`Store::addon_image`] can give one that runs there.
+    pub fn published_addon_image(&self, addon: &str, architecture: &str) -> Result<Option<String>> {
+        let is_cached = self.folder("addons")?.join(archive_name(addon)?).exists();
+        if architecture == ADDON_ARCHITECTURE && (is_cached || ensure_buildable(architecture).is_ok()) {
+            return Ok(None);
+        }
+        let tag =
+            if addon == "traefik" { format!("v{}", TRAEFIK.version()) } else { REGISTRY_TAG.to_owned() };
+        Ok(Some(format!("docker.io/library/{addon}:{tag}")))
+    }
+
+    /// An OCI archive of the amd64 image for `traefik` or `registry`, named by [`addon_image_name`].
     pub fn addon_image(&self, addon: &str, reporter: &dyn Reporter) -> Result<PathBuf> {
-        let name = addon_image_name(addon)?;
-        let file = format!("{}-r{RECIPE}.tar", name.trim_start_matches("localhost/skiff/").replace(':', "-"));
+        let (name, file) = (addon_image_name(addon)?, archive_name(addon)?);
         self.make_once("addons", &file, &format!("Building {name} (first use only)"), reporter, |job| {
-            ensure_buildable(pins::ARCHITECTURE)?;
+            ensure_buildable(ADDON_ARCHITECTURE)?;
             let archive = job.work.path().join("image.tar");
             let write = if addon == "traefik" { write_traefik } else { write_registry };
             write(job, &name, &archive)?;
@@ -150,8 +172,8 @@ fn debian_tree(job: &Job<'_>, package: &str) -> Result<PathBuf> {
 
 fn write_traefik(job: &Job<'_>, name: &str, to: &Path) -> Result<()> {
     let (program, root) =
-        job.both(|| take_program(job, &pins::TRAEFIK, "traefik"), || debian_tree(job, "libc6"))?;
-    let packer = Packer::new(&root, pins::ARCHITECTURE)?;
+        job.both(|| take_program(job, &TRAEFIK, "traefik"), || debian_tree(job, "libc6"))?;
+    let packer = Packer::new(&root, ADDON_ARCHITECTURE)?;
     let mut layer = Layer::default();
     packer.place(&mut layer, "usr/local/bin/traefik", &program)?;
     packer.write(name, json!({ "Entrypoint": ["traefik"] }), layer, to)
@@ -159,11 +181,29 @@ fn write_traefik(job: &Job<'_>, name: &str, to: &Path) -> Result<()> {
 
 fn write_registry(job: &Job<'_>, name: &str, to: &Path) -> Result<()> {
     let root = debian_tree(job, "docker-registry")?;
-    let packer = Packer::new(&root, pins::ARCHITECTURE)?;
+    let packer = Packer::new(&root, ADDON_ARCHITECTURE)?;
     let mut layer = Layer::default();
     packer.place(&mut layer, "usr/local/bin/registry", &root.join("usr/bin/docker-registry"))?;
     layer.text("etc/docker/registry/config.yml", REGISTRY_CONFIG);
     layer.directory("var/lib/registry", 0o755);
     let runtime = json!({ "Entrypoint": ["registry"], "Cmd": ["serve", "/etc/docker/registry/config.yml"] });
     packer.write(name, runtime, layer, to)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_built_image_is_offered_only_to_nodes_that_can_run_it() {
+        let cache = tempfile::tempdir().unwrap();
+        let store = Store::new(cache.path());
+        for (addon, published) in
+            [("traefik", "docker.io/library/traefik:v3.7.1"), ("registry", "docker.io/library/registry:2")]
+        {
+            fs_err::write(store.folder("addons").unwrap().join(archive_name(addon).unwrap()), "").unwrap();
+            assert_eq!(store.published_addon_image(addon, "amd64").unwrap(), None);
+            assert_eq!(store.published_addon_image(addon, "arm64").unwrap().unwrap(), published);
+        }
+    }
 }

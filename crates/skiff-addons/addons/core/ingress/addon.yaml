@@ -1,6 +1,6 @@
 format: 1
 description: Traefik ingress controller on ports 80 and 443
-version: "3.6"
+version: "3.7"
 
 arguments:
   - name: default-ssl-certificate

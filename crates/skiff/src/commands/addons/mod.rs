@@ -72,7 +72,7 @@ impl Command {
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 struct Patience {
-    /// How long each add-on may take, such as 90s or 10m [default: $SKIFF_TIMEOUT, else 5m]
+    /// How long the whole command may take, such as 90s or 10m [default: $SKIFF_TIMEOUT, else 5m for each add-on]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
@@ -112,8 +112,8 @@ pub fn equip_node(context: &Context, cluster: &Cluster, node: &str) -> Result<()
 }
 
 /// Returns when the enabled add-ons of a cluster that has just started serve again.
-pub fn wait_until_serving(context: &Context, cluster: &Cluster, timeout: Option<Duration>) -> Result<()> {
-    Engine::new(cluster, &open_catalog()?, context.reporter())?.with_timeout(timeout)?.wait_until_serving()
+pub fn wait_until_serving(context: &Context, cluster: &Cluster) -> Result<()> {
+    Engine::new(cluster, &open_catalog()?, context.reporter())?.wait_until_serving()
 }
 
 pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {

@@ -77,5 +77,10 @@ pub fn build_node_image(
 fn fetch_addons(context: &Context) -> Result<()> {
     let (store, reporter) = (store(context)?, context.reporter());
     store.tool("helm", None, reporter)?;
-    ADDON_IMAGES.iter().try_for_each(|addon| store.addon_image(addon, reporter).map(drop))
+    for addon in ADDON_IMAGES {
+        if store.published_addon_image(addon, host_architecture())?.is_none() {
+            store.addon_image(addon, reporter)?;
+        }
+    }
+    Ok(())
 }
