@@ -28,8 +28,7 @@ pub fn unpack(job: &Job<'_>, package: &Package, wanted: &dyn Fn(&str) -> bool, t
 }
 
 fn is_program(path: &Path, wanted: &dyn Fn(&str) -> bool) -> bool {
-    (path.starts_with("bin") || path.starts_with("lib/cni"))
-        && path.file_name().is_some_and(|name| wanted(&name.to_string_lossy()))
+    path.starts_with("bin") && path.file_name().is_some_and(|name| wanted(&name.to_string_lossy()))
 }
 
 /// Puts the `wanted` files of a tar, compressed or not, side by side into the folder `to`, as programs.

@@ -17,6 +17,12 @@ const SUITE: &str = "trixie";
 /// Signed with keys that older hosts know, and its keyring package has a key that signs [`SUITE`].
 const OLDER_SUITE: &str = "bullseye";
 
+/// Debian's next release. Its files come and go, so only the names of packages are given.
+const NEWER_SUITE: &str = "forky";
+/// What comes from [`NEWER_SUITE`]. These are Go programs, which need little besides the C library.
+const NEWER_PACKAGES: [&str; 5] =
+    ["containerd", "containernetworking-plugins", "etcd-client", "etcd-server", "runc"];
+
 /// The control record of an extracted package.
 pub struct Control(pub String);
 
@@ -122,8 +128,23 @@ impl Run<'_> {
         }
         command.args(["--architectures", self.architecture, "--include", &packages.join(",")]);
         command.arg("--keyring").arg(&self.keyring).arg("--aptopt").arg(&self.options);
+        if packages.iter().any(|package| NEWER_PACKAGES.contains(package)) {
+            command.arg(format!("--setup-hook={}", add_newer_suite()));
+        }
         self.job.run(command.arg(suite).arg(root).args(self.mirror.sources(suite)))
     }
+}
+
+/// A hook that adds [`NEWER_SUITE`], at the mirror of the tree's first source, for [`NEWER_PACKAGES`] alone.
+fn add_newer_suite() -> String {
+    let pin = |packages: &str, priority: i32| {
+        format!("Package: {packages}\\nPin: release n={NEWER_SUITE}\\nPin-Priority: {priority}\\n\\n")
+    };
+    let pins = pin(&NEWER_PACKAGES.join(" "), 990) + &pin("*", -1);
+    format!(
+        "cd \"$1/etc/apt\" && mkdir -p preferences.d sources.list.d && printf '{pins}' >preferences.d/newer && \
+         sed -n '1s/ {SUITE} / {NEWER_SUITE} /p' sources.list >sources.list.d/newer.list"
+    )
 }
 
 fn is_unknown_key(error: &anyhow::Error) -> bool {

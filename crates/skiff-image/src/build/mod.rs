@@ -30,7 +30,7 @@ use crate::oci::Layer;
 use crate::store::{self, Image, Record, Store, Work};
 
 /// Raised whenever the same packages would give a different image, so that cached ones are built again.
-const RECIPE: u32 = 1;
+const RECIPE: u32 = 2;
 
 pub const SEARCH_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -135,13 +135,12 @@ fn build(
     kubernetes: impl FnOnce(&Path) -> Result<String>,
 ) -> Result<Image> {
     let root = job.work.rootfs()?;
-    let (programs, plugins) = (job.scratch("programs")?, job.scratch("plugins")?);
+    let programs = job.scratch("programs")?;
     let packages: Vec<_> =
         userland::NODE_PACKAGES.split_whitespace().chain(userland::IMAGE_PACKAGES).collect();
     let from_conda = || {
         let version = kubernetes(&programs)?;
         conda::unpack(job, &pins::COREDNS, &|name| name == "coredns", &programs)?;
-        conda::unpack(job, &pins::CNI_PLUGINS, &|_| true, &plugins)?;
         job.detail("fetching and unpacking Debian's packages");
         Ok(version)
     };
@@ -150,15 +149,16 @@ fn build(
 
     userland::trust_roots(&root)?;
     userland::normalize(&root)?;
+    let pause_tag = system::pause_tag(job, &programs, &version, architecture)?;
     let packer = Packer::new(&root, architecture)?;
-    SystemImages { job, packer, root: &root, programs: &programs, kubernetes_tag: tag(&version) }
+    SystemImages { job, packer, root: &root, programs: &programs, kubernetes_tag: tag(&version), pause_tag }
         .write(&extracted)?;
 
     userland::configure(&root, &extracted, &version)?;
     for program in NODE_PROGRAMS {
         fs_err::rename(programs.join(program), root.join("usr/bin").join(program))?;
     }
-    fs_err::rename(&plugins, userland::make_directory(&root, layout::CNI_BIN_DIR)?)?;
+    fs_err::rename(root.join("usr/lib/cni"), userland::make_directory(&root, layout::CNI_BIN_DIR)?)?;
     userland::normalize(&root)?;
     crate::tree::remove(&programs)?;
 
@@ -173,6 +173,6 @@ fn build(
         recipe: Some(RECIPE),
     };
     let image = job.store.commit(job.work, &record)?;
-    conda::forget(job, &[&pins::COREDNS, &pins::CNI_PLUGINS])?;
+    conda::forget(job, &[&pins::COREDNS])?;
     Ok(image)
 }

@@ -91,10 +91,6 @@ pub const RELEASES: &[Release] = &[
     },
 ];
 
-pub const CNI_PLUGINS: Package = Package {
-    file: "cni-plugins-1.3.0-ha8f183a_0.conda",
-    sha256: "0bc7985c802700112d0e6de90bebf300518a7bf68d2767b5654ce7f90bc98245",
-};
 pub const COREDNS: Package = Package {
     file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
     sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",

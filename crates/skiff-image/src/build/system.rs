@@ -1,6 +1,7 @@
 //! The images that a cluster needs before it can pull any.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -15,7 +16,8 @@ pub const SERVERS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "ku
 
 const ALL: &str = "all";
 const CONTROL_PLANE: &str = "control-plane";
-const PAUSE_TAG: &str = "3.10";
+/// For a build whose kubeadm this machine cannot run.
+const PAUSE_TAG: &str = "3.10.1";
 
 /// What kube-proxy runs and reads, besides iptables' extensions.
 const PROXY_FILES: &str = "usr/sbin/xtables-nft-multi usr/sbin/xtables-legacy-multi usr/sbin/nft \
@@ -29,6 +31,18 @@ pub struct SystemImages<'a> {
     /// Holds Kubernetes' programs and CoreDNS.
     pub programs: &'a Path,
     pub kubernetes_tag: String,
+    pub pause_tag: String,
+}
+
+/// The tag of the pause image that the kubeadm in `programs` asks for.
+pub fn pause_tag(job: &Job<'_>, programs: &Path, version: &str, architecture: &str) -> Result<String> {
+    if architecture != crate::host_architecture() {
+        return Ok(PAUSE_TAG.to_owned());
+    }
+    let mut kubeadm = Command::new(programs.join("kubeadm"));
+    let images = job.output(kubeadm.args(["config", "images", "list", "--kubernetes-version", version]))?;
+    let tag = images.lines().find_map(|image| Some(image.split_once("/pause:")?.1.to_owned()));
+    tag.with_context(|| format!("kubeadm lists no pause image, only {images:?}"))
 }
 
 impl SystemImages<'_> {
@@ -64,8 +78,16 @@ impl SystemImages<'_> {
         for extension in fs_err::read_dir(self.root.join(&extensions))? {
             self.packer.take(&mut layer, extensions.join(extension?.file_name()))?;
         }
-        for (path, target) in userland::iptables_links() {
-            layer.link(path, target);
+        let wrapper = self.programs.join("iptables-wrapper");
+        fs_err::write(&wrapper, include_str!("iptables-wrapper.sh"))?;
+        crate::tree::set_mode(&wrapper, 0o755)?;
+        layer.mirror("usr/sbin/iptables-wrapper", &wrapper)?;
+        for command in userland::iptables_commands() {
+            layer.link(format!("usr/sbin/{command}"), "iptables-wrapper");
+            for back_end in ["nft", "legacy"] {
+                let name = command.replace("tables", &format!("tables-{back_end}"));
+                layer.link(format!("usr/sbin/{name}"), format!("xtables-{back_end}-multi"));
+            }
         }
         Ok(layer)
     }
@@ -73,7 +95,7 @@ impl SystemImages<'_> {
     fn etcd(&self, version: &str) -> Result<()> {
         let (name, archive) = self.begin(CONTROL_PLANE, "etcd", version)?;
         let mut layer = Layer::default();
-        for program in ["etcd", "etcdctl"] {
+        for program in ["etcd", "etcdctl", "etcdutl"] {
             let source = self.root.join("usr/bin").join(program);
             self.packer.place(&mut layer, format!("usr/local/bin/{program}"), &source)?;
         }
@@ -90,7 +112,7 @@ impl SystemImages<'_> {
     }
 
     fn pause(&self) -> Result<()> {
-        let (name, archive) = self.begin(ALL, "pause", PAUSE_TAG)?;
+        let (name, archive) = self.begin(ALL, "pause", &self.pause_tag)?;
         let mut layer = Layer::default();
         self.packer.place(&mut layer, "pause", &self.root.join("usr/bin/catatonit"))?;
         let runtime = json!({ "Entrypoint": ["/pause", "-P"], "User": "65535:65535" });

@@ -14,17 +14,26 @@ use crate::tree;
 pub const NODE_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash debianutils diffutils dpkg \
     findutils grep gzip hostname init-system-helpers libc-bin mawk ncurses-base ncurses-bin perl-base sed \
     sysvinit-utils tar util-linux \
-    apt ca-certificates conntrack containerd curl e2fsprogs ethtool fuse-overlayfs iproute2 ipset iptables jq \
-    kmod mount netbase nftables passt procps runc";
+    apt ca-certificates conntrack containerd containernetworking-plugins curl e2fsprogs etcd-client ethtool \
+    fuse-overlayfs iproute2 ipset iptables jq kmod mount netbase nfs-common nftables open-iscsi passt pigz procps \
+    runc systemd-standalone-sysusers systemd-standalone-tmpfiles";
 
-/// Packages that end up only in system images.
-pub const IMAGE_PACKAGES: [&str; 4] = ["busybox-static", "catatonit", "etcd-client", "etcd-server"];
+/// Packages that end up in system images. Of these the node keeps only `etcdutl`.
+pub const IMAGE_PACKAGES: [&str; 3] = ["busybox-static", "catatonit", "etcd-server"];
 
 /// Removed once the system images are packed. mmdebstrap's apt options can hold a proxy's password.
-const UNWANTED: &str = "dev etc/apt/apt.conf.d etc/containerd etc/default/etcd etc/init.d run var/cache/apt \
-    var/lib/apt usr/bin/busybox usr/bin/catatonit usr/bin/containerd-shim usr/bin/containerd-shim-runc-v1 \
-    usr/bin/etcd usr/bin/etcdctl usr/bin/etcdutl usr/libexec/podman usr/share/info usr/share/lintian \
-    usr/share/locale usr/share/man";
+const UNWANTED: &str = "dev etc/apt/apt.conf.d etc/apt/preferences.d/newer etc/apt/sources.list.d/newer.list \
+    etc/containerd etc/default/etcd etc/init.d run var/cache/apt var/lib/apt usr/bin/busybox usr/bin/catatonit \
+    usr/bin/etcd usr/lib/udev usr/libexec/podman usr/share/info usr/share/lintian usr/share/locale usr/share/man";
+
+/// Programs that Debian ships for the tests of containerd and runc.
+const TEST_PROGRAMS: &str = "usr/lib/cni/cni-bridge-fp usr/lib/containerd usr/sbin/fs-idmap usr/sbin/pidfd-kill \
+    usr/sbin/recvtty usr/sbin/remap-rootfs usr/sbin/sd-helper usr/sbin/seccompagent";
+
+/// The accounts that rpcbind and nfs-common would have added.
+const NFS_USERS: &str = "_rpc:*:100:65534::/run/rpcbind:/usr/sbin/nologin
+statd:*:101:65534::/var/lib/nfs:/usr/sbin/nologin
+";
 
 const DIRECTORIES: &str = "dev etc/apt/apt.conf.d etc/containerd home media mnt opt proc root run/lock srv sys \
     usr/lib/modules usr/local/bin usr/local/sbin usr/local/share/ca-certificates usr/share/man/man1 \
@@ -42,17 +51,9 @@ const TEMPLATES: [(&str, &str); 5] = [
 
 pub const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
 
-/// The links that make the iptables commands use nftables, or the legacy back end from `/usr/local/legacy`.
-pub fn iptables_links() -> impl Iterator<Item = (String, &'static str)> {
-    let commands = ["iptables", "ip6tables"]
-        .into_iter()
-        .flat_map(|family| ["", "-save", "-restore"].map(|action| format!("{family}{action}")));
-    commands.flat_map(|command| {
-        [
-            (format!("usr/sbin/{command}"), "xtables-nft-multi"),
-            (format!("usr/local/legacy/{command}"), "/usr/sbin/xtables-legacy-multi"),
-        ]
-    })
+pub fn iptables_commands() -> impl Iterator<Item = String> {
+    let actions = ["", "-save", "-restore"];
+    ["iptables", "ip6tables"].into_iter().flat_map(move |family| actions.map(|it| format!("{family}{it}")))
 }
 
 /// Writes the bundle of trusted roots, and the list from which `update-ca-certificates` writes it again.
@@ -71,7 +72,8 @@ pub fn trust_roots(root: &Path) -> Result<()> {
 }
 
 pub fn configure(root: &Path, extracted: &[Control], kubernetes_version: &str) -> Result<()> {
-    UNWANTED.split_whitespace().try_for_each(|path| tree::remove(&root.join(path)))?;
+    let mut unwanted = UNWANTED.split_whitespace().chain(TEST_PROGRAMS.split_whitespace());
+    unwanted.try_for_each(|path| tree::remove(&root.join(path)))?;
     keep_only_licences(&root.join("usr/share/doc"))?;
     for directory in DIRECTORIES.split_whitespace().chain([layout::MANIFESTS, layout::CNI_CONF_DIR]) {
         make_directory(root, directory)?;
@@ -79,9 +81,11 @@ pub fn configure(root: &Path, extracted: &[Control], kubernetes_version: &str) -
     for (template, path) in TEMPLATES {
         write(root, path, &fs_err::read_to_string(root.join(template))?)?;
     }
+    write(root, "etc/passwd", &(fs_err::read_to_string(root.join("etc/passwd"))? + NFS_USERS))?;
+    let iptables = iptables_commands().map(|command| (format!("usr/sbin/{command}"), "xtables-nft-multi"));
     let alternatives = [("usr/bin/awk", "mawk"), ("usr/bin/which", "which.debianutils")];
     let links = alternatives.into_iter().chain([("etc/mtab", "../proc/self/mounts"), ("var/run", "../run")]);
-    for (path, target) in links.map(|(path, target)| (path.to_owned(), target)).chain(iptables_links()) {
+    for (path, target) in links.map(|(path, target)| (path.to_owned(), target)).chain(iptables) {
         make_parent(root, &path)?;
         tree::remove(&root.join(&path))?;
         fs_err::os::unix::fs::symlink(target, root.join(path))?;

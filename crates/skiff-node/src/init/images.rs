@@ -51,7 +51,9 @@ pub fn import(role: Role, snapshotter: &str) -> Result<()> {
         }
         status::stage("importing images");
         in_parallel(archives(group), |archive| {
-            ctr(&["images", "import", "--snapshotter", snapshotter, &archive.to_string_lossy()]).map(drop)
+            // The transfer service, which is the default in containerd 2, unpacks only for its own snapshotter.
+            let archive = archive.to_string_lossy();
+            ctr(&["images", "import", "--local", "--snapshotter", snapshotter, &archive]).map(drop)
         })?;
         system::replace(done, b"", 0o644)?;
     }

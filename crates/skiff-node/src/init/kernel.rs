@@ -1,10 +1,12 @@
 //! Mounts, cgroups and kernel settings, as the kubelet needs them and with the host left alone.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use skiff_linux::cgroup::Group;
-use skiff_linux::mount::{self, Propagation};
+use skiff_linux::mount::{self, MountFlags, Propagation};
 use skiff_linux::process::raise_file_limit;
 use skiff_linux::{mountinfo, user};
 
@@ -19,6 +21,8 @@ const HOST_SYSCTLS: [(&str, &str); 6] = [
     ("kernel/keys/root_maxkeys", "1000000"),
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
+
+const START_STATD: &str = "/usr/sbin/start-statd";
 
 /// Where init and its services live on cgroup v2, whose inner groups may hold no process.
 const INIT_LEAF: &str = "init.scope";
@@ -36,6 +40,14 @@ pub fn prepare() -> Result<()> {
         system::cover(&format!("/proc/sys/{name}"), &format!("{value}\n"))?;
     }
 
+    if let Err(error) = mount_uncovered() {
+        super::log::say(&format!("pods with `hostUsers: false` will not start: {error:#}"));
+    }
+    // A script that the user mounted there stays.
+    if Path::new(START_STATD).exists() {
+        let _ = system::replace(START_STATD, include_bytes!("start-statd.sh"), 0o755);
+    }
+
     if std::fs::File::open("/dev/kmsg").is_err() {
         let _ = mount::detach(Path::new("/dev/kmsg"));
         system::link("/dev/null", "/dev/kmsg")?;
@@ -47,6 +59,17 @@ pub fn prepare() -> Result<()> {
         super::log::say("swap is on, which the kubelet is set to accept");
     }
     Ok(())
+}
+
+/// The kernel lets a user namespace mount procfs or sysfs only while one such mount has no file covered, and the
+/// node covers some in `/proc` and `/sys`. These two are for nothing else.
+fn mount_uncovered() -> Result<()> {
+    let dir = Path::new(system::RUN_DIR).join("uncovered");
+    fs_err::create_dir_all(&dir)?;
+    fs_err::set_permissions(&dir, Permissions::from_mode(0o700))?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::new("proc", &dir.join("proc"), flags, "")?;
+    mount::new("sysfs", &dir.join("sys"), flags | MountFlags::RDONLY, "")
 }
 
 /// Makes the kubelet's cgroup root, and returns the node's own group; `None` where pods must go without.

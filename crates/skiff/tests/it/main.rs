@@ -14,3 +14,4 @@ mod kind;
 mod lifecycle;
 mod multus;
 mod network;
+mod runtime;

@@ -8,7 +8,7 @@ cp -a "$1/." .
 archives=$1/opt/skiff/images
 
 # None of skiff's additions, nor what only skiff needs.
-rm -r opt/skiff usr/local/legacy usr/bin/{pasta,passt}* usr/sbin/ipset
+rm -r opt/skiff usr/bin/{pasta,passt}* usr/sbin/ipset
 # containerd 2 and runc, built from source and so under /usr/local.
 rm usr/bin/{containerd*,ctr}
 cp "$2"/usr/bin/{containerd,containerd-shim-runc-v2,ctr} usr/local/bin/

@@ -1,51 +1,71 @@
-//! containerd's configuration, service and preloaded images.
+//! containerd's configuration file.
 
-use std::collections::BTreeMap;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use skiff_image::registry::{CACHED_HOSTS, USER_HOSTS};
 use skiff_linux::{mountinfo, user};
+use skiff_spec::containerd::{CRI, CRI_IMAGES, Migration};
 use skiff_spec::layout;
 use skiff_spec::plan::ContainerdPatches;
 use toml::{Table, toml};
 
-use super::supervisor::Definition;
-use super::{images, log, status, system};
+use crate::init::{images, log, status, system};
 
-const CRI: &str = "io.containerd.grpc.v1.cri";
-/// Pods with the same value for this annotation share one shim, instead of having a process each.
-pub const SHIM_GROUP: &str = "io.containerd.runc.v2.group";
 /// Searched after the user's, which may be a directory of the host's and is never written to.
 const OWN_HOSTS: &str = "/run/skiff/certs.d";
-/// Present once the configuration has been written; from then on it is the user's to edit.
+/// Present once the configuration has been written; from then on it is the user's to edit. Holds [`REVISION`].
 const CONFIGURED: &str = "/etc/skiff/containerd-configured";
+/// The first release left [`CONFIGURED`] empty.
+const REVISION: &str = "2";
+/// The line by which the first release let any pod share the shim of the system's pods.
+const SHARED_SHIM: &str = "pod_annotations = [\"io.containerd.runc.v2.group\"]\n";
 
-pub fn configure(patches: &ContainerdPatches, snapshotter: &str, has_cgroups: bool) -> Result<()> {
+pub fn write(patches: &ContainerdPatches, snapshotter: &str) -> Result<()> {
     let registry = format!("http://127.0.0.1:{}", layout::REGISTRY_PORT);
     let mirror = format!("[host.\"{registry}\"]\ncapabilities = [\"pull\", \"resolve\"]\n");
     system::replace(format!("{OWN_HOSTS}/localhost/hosts.toml"), mirror.as_bytes(), 0o644)?;
     system::replace(format!("{OWN_HOSTS}/_default/hosts.toml"), mirror.as_bytes(), 0o644)?;
 
-    let mounted = mountinfo::read()?.iter().any(|mount| mount.point == Path::new(layout::CONTAINERD_CONFIG));
-    if mounted || Path::new(CONFIGURED).exists() {
+    if mountinfo::read()?.iter().any(|mount| mount.point == Path::new(layout::CONTAINERD_CONFIG)) {
         return Ok(());
     }
-    let (patched, warnings) =
-        skiff_spec::containerd::patch(&base(snapshotter, has_cgroups)?.to_string(), patches)?;
-    warnings.iter().for_each(|warning| log::say(warning));
-    let mut config: Table = patched.parse()?;
-    add_registry(&mut config, &registry)
-        .context("the patched containerd configuration has no registry table")?;
+    let config = if !Path::new(CONFIGURED).exists() {
+        first_config(patches, snapshotter, &registry)?
+    } else if fs_err::read(CONFIGURED)?.is_empty() {
+        fs_err::read_to_string(layout::CONTAINERD_CONFIG)?.replace(SHARED_SHIM, "")
+    } else {
+        return Ok(());
+    };
     fs_err::create_dir_all(USER_HOSTS)?;
-    system::replace(layout::CONTAINERD_CONFIG, config.to_string().as_bytes(), 0o644)?;
-    system::replace(CONFIGURED, b"", 0o644)
+    system::replace(layout::CONTAINERD_CONFIG, config.as_bytes(), 0o644)?;
+    system::replace(CONFIGURED, REVISION.as_bytes(), 0o644)
 }
 
-/// Version 2, which containerd 2 also reads, and which patches written for kind address.
-fn base(snapshotter: &str, has_cgroups: bool) -> Result<Table> {
-    let (pause, no_cgroups, restricted) = (pause_image()?, !has_cgroups, !may_lower_oom_score());
+fn first_config(patches: &ContainerdPatches, snapshotter: &str, registry: &str) -> Result<String> {
+    let version = system::run("containerd", &["--version"])?;
+    let is_version_1 =
+        version.split_whitespace().nth(2).is_some_and(|it| it.trim_start_matches('v').starts_with("1."));
+    let migration: Option<Migration<'_>> = if is_version_1 { None } else { Some(&migrate) };
+    let (patched, warnings) =
+        skiff_spec::containerd::patch(&base(snapshotter)?.to_string(), patches, migration)?;
+    warnings.iter().for_each(|warning| log::say(warning));
+    let mut config: Table = patched.parse()?;
+    add_registry(&mut config, if is_version_1 { CRI } else { CRI_IMAGES }, registry)
+        .context("the patched containerd configuration has no registry table")?;
+    Ok(config.to_string())
+}
+
+fn migrate(config: &str) -> Result<String> {
+    let path = format!("{}/containerd-version-2.toml", system::RUN_DIR);
+    system::replace(&path, config.as_bytes(), 0o600)?;
+    system::run("containerd", &["--config", &path, "config", "migrate"])
+}
+
+/// kind's settings, in version 2 like kind's, so that patches written for kind find what they address.
+fn base(snapshotter: &str) -> Result<Table> {
+    let (pause, restricted) = (pause_image()?, !may_lower_oom_score());
+    let oom_score = if restricted { 0 } else { -999 };
     let (bin_dir, conf_dir) = (layout::CNI_BIN_DIR, layout::CNI_CONF_DIR);
     if restricted && !user::in_user_namespace() {
         status::adapted(
@@ -55,11 +75,11 @@ fn base(snapshotter: &str, has_cgroups: bool) -> Result<Table> {
     }
     Ok(toml! {
         version = 2
+        oom_score = oom_score
 
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = pause
         restrict_oom_score_adj = restricted
-        disable_cgroup = no_cgroups
         disable_apparmor = true
         tolerate_missing_hugetlb_controller = true
 
@@ -67,23 +87,32 @@ fn base(snapshotter: &str, has_cgroups: bool) -> Result<Table> {
         bin_dir = bin_dir
         conf_dir = conf_dir
 
+        // containerd 2.2 has a default here, with which it refuses a user's `mirrors`.
+        [plugins."io.containerd.grpc.v1.cri".registry]
+        config_path = ""
+
         [plugins."io.containerd.grpc.v1.cri".containerd]
         snapshotter = snapshotter
         discard_unpacked_layers = true
         default_runtime_name = "runc"
 
         [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
-        runc = { runtime_type = "io.containerd.runc.v2", pod_annotations = [SHIM_GROUP], options = { SystemdCgroup = false } }
+        runc = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
         test-handler = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
     })
 }
 
 /// Points containerd at the node's registry, in whichever of its two exclusive styles the user's patches left.
-fn add_registry(config: &mut Table, own: &str) -> Option<()> {
+fn add_registry(config: &mut Table, plugin: &str, own: &str) -> Option<()> {
     fn table<'a>(parent: &'a mut Table, key: &str) -> Option<&'a mut Table> {
         parent.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()
     }
-    let registry = table(table(table(config, "plugins")?, CRI)?, "registry")?;
+    let settings = table(table(config, "plugins")?, plugin)?;
+    if plugin == CRI_IMAGES {
+        // The transfer service takes a list in `config_path` for one path (containerd 2.1, issue 12808).
+        settings.insert("use_local_image_pull".into(), true.into());
+    }
+    let registry = table(settings, "registry")?;
     let configs = registry.get("configs").and_then(toml::Value::as_table);
     let old_style = registry.contains_key("mirrors")
         || configs.is_some_and(|all| all.values().any(|one| one.get("tls").is_some()));
@@ -145,34 +174,4 @@ fn pause_image() -> Result<String> {
         .map(str::to_owned)
         .or_else(images::pause)
         .context("the node image names no pause image; is it a node image?")
-}
-
-pub fn service(env: &BTreeMap<String, String>) -> Definition {
-    with_config(layout::CONTAINERD_CONFIG.to_owned(), env.clone())
-}
-
-/// containerd as a bare image store.
-pub fn without_cri() -> Result<Definition> {
-    let path = format!("{}/unpack.toml", system::RUN_DIR);
-    system::replace(&path, format!("version = 2\ndisabled_plugins = [\"{CRI}\"]\n").as_bytes(), 0o644)?;
-    Ok(with_config(path, BTreeMap::new()))
-}
-
-fn with_config(config: String, env: BTreeMap<String, String>) -> Definition {
-    let command = move || {
-        let mut command = system::command("containerd");
-        command.args(["--config", &config]).envs(&env);
-        command
-    };
-    Definition {
-        name: "containerd",
-        command: Box::new(command),
-        is_ready: || UnixStream::connect(layout::CONTAINERD_SOCKET).is_ok(),
-    }
-}
-
-pub fn ctr(args: &[&str]) -> Result<String> {
-    system::output(
-        system::command("ctr").args(["--namespace", "k8s.io", "--connect-timeout", "2m"]).args(args),
-    )
 }

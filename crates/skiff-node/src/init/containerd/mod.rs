@@ -1,0 +1,76 @@
+//! containerd as a service of the node.
+
+mod config;
+
+use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::Result;
+use skiff_spec::containerd::{CRI, CRI_IMAGES, CRI_RUNTIME};
+use skiff_spec::layout;
+use skiff_spec::plan::ContainerdPatches;
+
+pub use self::config::configured_snapshotter;
+use super::supervisor::Definition;
+use super::system;
+
+/// An annotation that containerd no longer passes on to its shims.
+pub const SHIM_GROUP: &str = "io.containerd.runc.v2.group";
+/// Holds the wrapper of runc, in a node that may make no cgroups. An engine mounts `/run` without execution.
+const WITHOUT_CGROUPS: &str = "/usr/local/libexec/skiff-without-cgroups";
+
+/// Pods inherit containerd's limits. These are those of its unit in kind, or the highest that the node may set.
+const WITH_LIMITS: &str = r#"{
+    ulimit -c unlimited || ulimit -c hard
+    ulimit -u unlimited || ulimit -u hard
+    ulimit -n "$(</proc/sys/fs/nr_open)" || ulimit -n hard
+} 2>/dev/null
+exec containerd "$@""#;
+
+pub fn configure(patches: &ContainerdPatches, snapshotter: &str, has_cgroups: bool) -> Result<()> {
+    if !has_cgroups {
+        system::replace(format!("{WITHOUT_CGROUPS}/runc"), include_bytes!("runc-without-cgroups.sh"), 0o755)?;
+    } else if Path::new(WITHOUT_CGROUPS).exists() {
+        fs_err::remove_dir_all(WITHOUT_CGROUPS)?;
+    }
+    config::write(patches, snapshotter)
+}
+
+pub fn service(env: &BTreeMap<String, String>) -> Definition {
+    let mut env = env.clone();
+    if Path::new(WITHOUT_CGROUPS).exists() {
+        env.insert("PATH".to_owned(), format!("{WITHOUT_CGROUPS}:{}", layout::PATH));
+    }
+    with_config(layout::CONTAINERD_CONFIG.to_owned(), env)
+}
+
+/// containerd as a bare image store.
+pub fn without_cri() -> Result<Definition> {
+    let path = format!("{}/unpack.toml", system::RUN_DIR);
+    let config = toml::toml! {
+        version = 2
+        disabled_plugins = [CRI, CRI_IMAGES, CRI_RUNTIME, "io.containerd.nri.v1.nri"]
+    };
+    system::replace(&path, config.to_string().as_bytes(), 0o644)?;
+    Ok(with_config(path, BTreeMap::new()))
+}
+
+fn with_config(config: String, env: BTreeMap<String, String>) -> Definition {
+    let command = move || {
+        let mut command = system::command("bash");
+        command.args(["-c", WITH_LIMITS, "containerd", "--config", &config]).envs(&env);
+        command
+    };
+    Definition {
+        name: "containerd",
+        command: Box::new(command),
+        is_ready: || UnixStream::connect(layout::CONTAINERD_SOCKET).is_ok(),
+    }
+}
+
+pub fn ctr(args: &[&str]) -> Result<String> {
+    system::output(
+        system::command("ctr").args(["--namespace", "k8s.io", "--connect-timeout", "2m"]).args(args),
+    )
+}
