@@ -20,7 +20,8 @@ spec:
         - operator: Exists
       containers:
         - name: kindnet-cni
-          image: $pauseImage
+          # skiff fills in the node's pause image.
+        image: pause
           imagePullPolicy: IfNotPresent
           command: [/skiff/skiff, agent, --root, /node, network]
           securityContext: {privileged: true, runAsUser: 0}

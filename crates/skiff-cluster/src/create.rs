@@ -17,10 +17,7 @@ use crate::home::Lock;
 use crate::node_files::NodeFiles;
 use crate::pki::Pki;
 use crate::wait::{self, Waiter};
-use crate::{
-    Cluster, Home, Phase, Record, accounts, bootstrap, diagnosis, environment, first_pods, ports, providers,
-    record, spare,
-};
+use crate::{Cluster, Home, Phase, Record, diagnosis, environment, ports, providers, record, spare};
 
 #[derive(Debug, Clone)]
 pub struct CreateOptions {
@@ -201,7 +198,7 @@ fn start_nodes(
     in_parallel(&plan.nodes, |node| {
         provider.create(
             plan,
-            NewNode { plan: node, image: &images[&node.name], files: files.for_new(node, false)? },
+            NewNode { plan: node, image: &images[&node.name], files: files.for_new(node)? },
             reporter,
         )
     })?;
@@ -210,34 +207,32 @@ fn start_nodes(
 
 fn bring_up(cluster: &mut Cluster, limit: Duration, reporter: &dyn Reporter) -> Result<()> {
     let mut waiter = Waiter::new(cluster, limit, reporter);
-    let (client, status) =
-        step(reporter, "Starting the control plane", || waiter.api_server_takes_objects())?;
+    let nodes: Vec<_> = cluster.record.plan.kubernetes_nodes().collect();
+    let (first, others) = nodes.split_first().context("the cluster has no control plane")?;
+    let status = step(reporter, "Starting the control plane", || waiter.booted(&first.name))?;
     status.adapted.iter().for_each(|what| reporter.note(&format!("Adapted to {what}")));
     if environment::is_nested() {
         reporter
             .note("Adapted to nested-cgroup-conflict: this is a pod; each node has its own cgroup namespace");
     }
     let facts = status.facts.context("the control plane reported nothing")?;
-    let mut contents = bootstrap::contents(cluster, &facts)?;
-    let groups = contents.groups.iter_mut();
-    let workloads =
-        groups.flat_map(|group| group.extract_if(.., |one| first_pods::is_workload(one))).collect();
-    step(reporter, "Installing the network, DNS and storage", || {
-        let apply = |group: &Vec<_>| {
-            group.iter().try_for_each(|object| client.apply(object, bootstrap::FIELD_MANAGER).map(drop))
-        };
-        waiter.until("the system's objects to be accepted", || in_parallel(&contents.groups, apply))
+    let client = waiter.api_server()?;
+    let dns = step(reporter, "Installing the network, DNS and storage", || {
+        cluster.install_system_objects(&mut waiter, &client, &facts)?;
+        waiter.until("the DNS Service", || cluster.dns_probe(&client))
     })?;
-    let nodes: Vec<_> = cluster.record.plan.kubernetes_nodes().collect();
-    step(reporter, "Waiting until pods can run", || {
-        accounts::make_early(&client).unwrap_or_else(|error| reporter.debug(1, &format!("{error:#}")));
-        waiter.start_workloads(&client, workloads)?;
-        waiter.usable(&client, &nodes, contents.dns.as_ref())?;
-        waiter.until_ready(&client)
-    })?;
+    if !others.is_empty() {
+        step(reporter, "Joining the other nodes", || {
+            if cluster.record.plan.control_planes().count() > 1 {
+                cluster.advertise_etcd_by_name(&mut waiter, &first.name)?;
+            }
+            cluster.join(&mut waiter, &client, &first.name, others)
+        })?;
+    }
+    step(reporter, "Waiting until pods can run", || waiter.usable(&client, &nodes, dns.as_ref()))?;
     cluster.update(|record| {
         (record.phase, record.dns, record.kubernetes_version) =
-            (Phase::Created, contents.dns, Some(facts.kubernetes_version));
+            (Phase::Created, dns, Some(facts.kubernetes_version));
     })
 }
 

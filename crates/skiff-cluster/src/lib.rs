@@ -1,17 +1,16 @@
 //! The life cycle of a cluster.
 
-mod accounts;
-mod bootstrap;
 mod cluster;
 mod create;
 mod delete;
 pub mod diagnosis;
 mod dns;
 mod environment;
-mod first_pods;
-mod heartbeat;
+mod etcd;
 mod home;
+mod join;
 pub mod load;
+mod migration;
 mod node_files;
 mod nodes;
 mod pki;
@@ -23,6 +22,7 @@ mod record;
 mod remove_node;
 mod snapshot;
 pub mod spare;
+mod system_objects;
 mod wait;
 
 pub use cluster::{Cluster, State};

@@ -9,7 +9,7 @@ use skiff_spec::plan::{NodePlan, Role};
 use skiff_spec::{Reporter, layout, yaml};
 
 use crate::pki::{Identity, Pki};
-use crate::{Cluster, environment};
+use crate::{Cluster, Phase, environment};
 
 pub struct NodeFiles<'a> {
     cluster: &'a Cluster,
@@ -39,19 +39,13 @@ impl<'a> NodeFiles<'a> {
         Ok(Self { cluster, env, host_cas: environment::host_cas(), pki: keys()? })
     }
 
-    /// All that a new node needs. `joins_etcd` is for a control plane that is added to a running cluster.
-    pub fn for_new(&self, node: &NodePlan, joins_etcd: bool) -> Result<Vec<NodeFile>> {
+    /// All that a new node needs, but for the token that it joins with.
+    pub fn for_new(&self, node: &NodePlan) -> Result<Vec<NodeFile>> {
         let pki = &self.pki;
         let in_pki =
             |name: &str, mode, contents: &str| file(format!("{}/{name}", layout::PKI_DIR), mode, contents);
-        let mut files = self.renewable(node, joins_etcd)?;
-        files.push(self.kubeconfig(
-            layout::AGENT_KUBECONFIG,
-            &pki.service(&format!("skiff:agent:{}", node.name), Some(layout::AGENT_GROUP))?,
-        )?);
-        files.push(self.kubeconfig(layout::CNI_KUBECONFIG, &pki.service(layout::CNI_USER, None)?)?);
+        let mut files = self.settings(node)?;
         if node.role != Role::ControlPlane {
-            files.push(in_pki("ca.crt", 0o644, &pki.ca.cert));
             return Ok(files);
         }
         for (name, ca) in
@@ -63,9 +57,7 @@ impl<'a> NodeFiles<'a> {
             ]);
         }
         let serving = pki.server(layout::AGENT_SERVING_NAME)?;
-        let components = pki.server("localhost")?;
         files.extend([
-            file(layout::COMPONENT_SERVING, 0o600, components.cert + &components.key),
             in_pki("sa.key", 0o600, &pki.service_account_key),
             in_pki("sa.pub", 0o600, &pki.service_account_public_key),
             file(layout::AGENT_SERVING_CERT, 0o644, serving.cert),
@@ -76,21 +68,25 @@ impl<'a> NodeFiles<'a> {
 
     /// What may have gone out of date while a node was stopped.
     pub fn for_restart(&self, node: &NodePlan) -> Result<Vec<NodeFile>> {
-        self.renewable(node, false)
+        let kubelet = self.pki.kubelet(&node.name)?;
+        let mut files = self.settings(node)?;
+        files.push(file(layout::KUBELET_IDENTITY, 0o600, kubelet.cert + &kubelet.key));
+        Ok(files)
     }
 
-    fn renewable(&self, node: &NodePlan, joins_etcd: bool) -> Result<Vec<NodeFile>> {
-        let spec = NodeSpec { env: self.env.clone(), joins_etcd, ..self.cluster.node_spec(&node.name) };
-        let kubelet = self.pki.kubelet(&node.name)?;
+    fn settings(&self, node: &NodePlan) -> Result<Vec<NodeFile>> {
+        let spec = NodeSpec { env: self.env.clone(), ..self.cluster.node_spec(&node.name) };
+        let agent = self.pki.service(&format!("skiff:agent:{}", node.name), Some(layout::AGENT_GROUP))?;
         Ok(vec![
             file(layout::NODE_SPEC, 0o600, serde_json::to_vec_pretty(&spec)?),
-            file(layout::KUBELET_IDENTITY, 0o600, kubelet.cert + &kubelet.key),
             file(layout::HOST_CAS, 0o644, self.host_cas.as_str()),
+            self.kubeconfig(layout::AGENT_KUBECONFIG, &agent)?,
+            self.kubeconfig(layout::CNI_KUBECONFIG, &self.pki.service(layout::CNI_USER, None)?)?,
         ])
     }
 
     fn kubeconfig(&self, path: &str, identity: &Identity) -> Result<NodeFile> {
-        let credentials = self.pki.credentials(format!("https://127.0.0.1:{}", layout::GATE_PORT), identity);
+        let credentials = self.pki.credentials(self.cluster.server(true)?, identity);
         Ok(file(path, 0o600, yaml::to_string(&credentials.to_kubeconfig("default", "default", "default"))?))
     }
 }
@@ -104,7 +100,7 @@ impl Cluster {
             provider: self.record.provider,
             env: BTreeMap::new(),
             snapshotter: self.record.snapshotter.clone(),
-            joins_etcd: false,
+            in_made_cluster: self.record.phase == Phase::Created,
             masquerading_bridge: self.provider().has_masquerading_bridge(),
         }
     }

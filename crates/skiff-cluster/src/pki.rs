@@ -3,17 +3,18 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
 };
 use rsa::pkcs1::EncodeRsaPrivateKey;
-use rsa::pkcs8::{EncodePublicKey, LineEnding};
+use rsa::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
 use serde::{Deserialize, Serialize};
 use skiff_kube::Credentials;
 use skiff_provider::stored::Stored;
 use skiff_spec::layout;
+use skiff_spec::parallel::map_in_parallel;
 use time::{Duration, OffsetDateTime};
 
 use crate::Cluster;
@@ -21,6 +22,8 @@ use crate::Cluster;
 /// The administrator's certificate lasts as long as its CA, so that a kubeconfig works for the cluster's life.
 const LONG: Duration = Duration::days(3650);
 const SHORT: Duration = Duration::days(365);
+/// kubeadm's default. Some clients, such as Java's without Bouncy Castle, read no other kind of key.
+const RSA_BITS: usize = 2048;
 /// An engine's clock may be behind the host's.
 const BACKDATED: Duration = Duration::days(1);
 
@@ -37,7 +40,6 @@ pub struct Pki {
     pub ca: Identity,
     pub front_proxy_ca: Identity,
     pub etcd_ca: Identity,
-    /// RSA, since many consumers of service-account tokens accept only RS256.
     pub service_account_key: String,
     pub service_account_public_key: String,
     pub admin: Identity,
@@ -53,14 +55,17 @@ impl Pki {
     }
 
     pub fn generate() -> Result<Self> {
-        let ca = authority("kubernetes")?;
-        let signing = rsa::PrivateKey::new(&mut getrandom::SysRng, 2048)?;
+        let keys =
+            map_in_parallel([(); 5], |()| Ok(rsa::PrivateKey::new(&mut getrandom::SysRng, RSA_BITS)?))?;
+        let [ca, front_proxy, etcd, admin, signing] = keys.as_slice() else { bail!("a key is missing") };
+        let ca = authority("kubernetes", key_pair(ca)?)?;
+        let administrator = client("kubernetes-admin", Some("kubeadm:cluster-admins"), LONG)?;
         Ok(Self {
-            front_proxy_ca: authority("front-proxy-ca")?,
-            etcd_ca: authority("etcd-ca")?,
+            front_proxy_ca: authority("front-proxy-ca", key_pair(front_proxy)?)?,
+            etcd_ca: authority("etcd-ca", key_pair(etcd)?)?,
             service_account_key: signing.to_pkcs1_pem(LineEnding::LF)?.to_string(),
             service_account_public_key: signing.to_public_key().to_public_key_pem(LineEnding::LF)?,
-            admin: sign(&ca, client("kubernetes-admin", Some("kubeadm:cluster-admins"), LONG)?)?,
+            admin: certify(&ca, administrator, key_pair(admin)?)?,
             ca,
         })
     }
@@ -111,19 +116,24 @@ fn client(user: &str, group: Option<&str>, lifetime: Duration) -> Result<Certifi
     Ok(params)
 }
 
-fn new_key() -> Result<KeyPair> {
-    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+fn key_pair(key: &rsa::PrivateKey) -> Result<KeyPair> {
+    Ok(KeyPair::from_pem_and_sign_algo(&key.to_pkcs8_pem(LineEnding::LF)?, &rcgen::PKCS_RSA_SHA256)?)
 }
 
-fn authority(name: &str) -> Result<Identity> {
-    let (mut params, key) = (params(name, vec![name.to_owned()], LONG)?, new_key()?);
+fn authority(name: &str, key: KeyPair) -> Result<Identity> {
+    let mut params = params(name, vec![name.to_owned()], LONG)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
     Ok(Identity { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
-fn sign(ca: &Identity, mut params: CertificateParams) -> Result<Identity> {
-    let (issuer, key) = (Issuer::from_ca_cert_pem(&ca.cert, KeyPair::from_pem(&ca.key)?)?, new_key()?);
+/// A certificate for one of skiff's own programs or a kubelet, with the kind of key that kubelets make.
+fn sign(ca: &Identity, params: CertificateParams) -> Result<Identity> {
+    certify(ca, params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
+fn certify(ca: &Identity, mut params: CertificateParams, key: KeyPair) -> Result<Identity> {
+    let issuer = Issuer::from_ca_cert_pem(&ca.cert, KeyPair::from_pem(&ca.key)?)?;
     params.use_authority_key_identifier_extension = true;
     Ok(Identity { cert: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
 }

@@ -77,11 +77,6 @@ impl Cluster {
 
     pub(crate) fn power_on(&self, wait: Option<Duration>, reporter: &dyn Reporter) -> Result<()> {
         let limit = wait::limit(wait)?;
-        let planned = |name: &str| self.record.plan.node(name).is_some();
-        // An interrupted `create node` or `delete node` leaves one that the plan does not have.
-        for stray in self.provider().list()?.iter().filter(|node| !planned(&node.name)) {
-            self.provider().remove(&stray.name)?;
-        }
         if !self.nodes_in(NodeState::Paused)?.is_empty() {
             self.provider().set_paused(false)?;
         }
@@ -108,7 +103,11 @@ impl Cluster {
             )
         })?;
         let mut waiter = Waiter::new(self, limit, reporter);
-        let client = step(reporter, "Starting the control plane", || waiter.api_server())?;
+        let client = step(reporter, "Starting the control plane", || {
+            self.evict_strays(&mut waiter)?;
+            let client = waiter.api_server()?;
+            self.update_system_objects(&mut waiter, &client).map(|()| client)
+        })?;
         step(reporter, "Waiting until pods can run", || {
             let nodes: Vec<_> = plan.kubernetes_nodes().collect();
             waiter.fresh_reports(&client, &nodes)?;

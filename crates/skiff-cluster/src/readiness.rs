@@ -1,8 +1,8 @@
 //! What "usable" means: the conditions that `create` and `start` wait for.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
-use skiff_kube::object::{array, condition, has_condition, label, name, namespace, text};
+use serde_json::Value;
+use skiff_kube::object::{array, condition, has_condition, name, namespace, text};
 use skiff_kube::{Client, selector, url};
 use skiff_spec::layout;
 use skiff_spec::node::Status;
@@ -12,60 +12,36 @@ use skiff_spec::plan::{NodePlan, Role};
 use crate::record::DnsProbe;
 use crate::wait::Waiter;
 
-pub(crate) const CONTROL_PLANE_PODS: &str =
-    "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
-const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
+const CONTROL_PLANE_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
+pub(crate) const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
 const DEFAULT_CA: &str = "/api/v1/namespaces/default/configmaps/kube-root-ca.crt";
-const ROLE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-const NOT_FOR_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+/// The taints of a node that is still starting.
+const STARTING: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 impl Waiter<'_> {
     /// Returns a client once the API server is ready.
     pub fn api_server(&mut self) -> Result<Client> {
-        let (client, _) = self.api_server_takes_objects()?;
-        self.until_ready(&client)?;
+        let client = self.cluster.client()?.with_timeout(std::time::Duration::from_secs(10));
+        self.until("the API server to be ready", || client.get_text("/readyz"))?;
         Ok(client)
     }
 
-    pub fn until_ready(&mut self, client: &Client) -> Result<()> {
-        self.until("the API server to be ready", || client.get_text("/readyz").map(drop))
-    }
-
-    /// Returns a client, and the status of the first control plane. A new server stores objects about two seconds
-    /// before it is ready, and idles for one of them.
-    pub fn api_server_takes_objects(&mut self) -> Result<(Client, Status)> {
+    /// Returns the status of a node's init once that has run kubeadm, if it had to, and started every service.
+    pub fn booted(&mut self, node: &str) -> Result<Status> {
         let cluster = self.cluster;
-        let client = cluster.client()?.with_timeout(std::time::Duration::from_secs(10));
-        let first =
-            cluster.record.plan.control_planes().next().context("the cluster has no control plane")?;
-        let status = self.until("the first control plane's configuration", || {
-            let status: Status = serde_json::from_str(
-                &cluster.run(&first.name, &[layout::BINARY, "node", "status", "--configured"])?,
-            )?;
-            ensure!(status.facts.is_some(), "its init is {}", status.stage);
+        self.until(&format!("{node} to boot"), || {
+            let printed = cluster.run(node, &[layout::BINARY, "node", "status", "--configured"])?;
+            let status: Status = serde_json::from_str(&printed)?;
+            ensure!(status.stage == Status::RUNNING, "its init is {}", status.stage);
             Ok(status)
-        })?;
-        self.until("the API server", || client.get("/api/v1/namespaces/kube-public"))?;
-        Ok((client, status))
+        })
     }
 
     /// Waits until pods can be made, run, reached with `logs` and `exec`, and resolve names, on every one of `nodes`.
     pub fn usable(&mut self, client: &Client, nodes: &[&NodePlan], dns: Option<&DnsProbe>) -> Result<()> {
         let (cluster, plan) = (self.cluster, &self.cluster.record.plan);
-        for node in nodes {
-            let path = format!("/api/v1/nodes/{}", node.name);
-            let object = self.for_object(&format!("{} to register", node.name), client, &path, exists)?;
-            if node.role == Role::ControlPlane && label(&object, ROLE_LABEL).is_none() {
-                let mut labels = json!({ROLE_LABEL: ""});
-                if plan.nodes.len() > 1 {
-                    labels[NOT_FOR_LOAD_BALANCERS] = "".into();
-                }
-                self.until("the control plane's labels", || {
-                    client.merge_patch(&path, &json!({"metadata": {"labels": labels}}))
-                })?;
-            }
-        }
         self.for_object("the default ServiceAccount", client, DEFAULT_ACCOUNT, exists)?;
         self.for_object("the CA that pods mount", client, DEFAULT_CA, exists)?;
         for node in nodes {
@@ -77,14 +53,16 @@ impl Waiter<'_> {
                 client.get_text(&format!("{path}/proxy/healthz"))
             })?;
         }
-        if let Some(DnsProbe { server, name }) = dns {
+        if let Some(DnsProbe { server, name }) = dns
+            && self.dns_is_expected(client)?
+        {
             let ask = [layout::BINARY, "node", "resolve", &server.to_string(), name];
             self.until("DNS", || {
                 in_parallel(nodes, |node| cluster.run(&node.name, &ask).map(drop))
                     .with_context(|| not_ready(&client.list(SYSTEM_PODS).unwrap_or_default()))
             })?;
         }
-        // The system's first pods run without the scheduler, so they say nothing of it.
+        // After a restart, and without a pod network, no pod has needed the scheduler yet.
         for node in nodes.iter().filter(|node| node.role == Role::ControlPlane) {
             let path = format!("{SYSTEM_PODS}/kube-scheduler-{}", node.name);
             self.for_object(&format!("the scheduler of {}", node.name), client, &path, has_started)?;
@@ -92,34 +70,61 @@ impl Waiter<'_> {
         self.until("the control plane's pods", || control_plane_shows(client, nodes))
     }
 
-    /// As [`Waiter::usable`], in a cluster whose user may have removed CoreDNS or scaled it away.
+    /// False if the user has removed CoreDNS or scaled it away, or has left it no node to run on.
+    fn dns_is_expected(&mut self, client: &Client) -> Result<bool> {
+        let deployment = self.until("CoreDNS's Deployment", || client.get_opt(crate::dns::DEPLOYMENT))?;
+        let Some(deployment) = deployment.filter(|it| it["spec"]["replicas"] != 0) else { return Ok(false) };
+        let own = selector::to_query(&deployment["spec"]["selector"]);
+        let path = url::with_query(SYSTEM_PODS, &[("labelSelector", &own)]);
+        // It may answer sooner through its last run's endpoint, which is about to be withdrawn.
+        let obstacle = self.until("CoreDNS to be ready", || {
+            let pods = client.list(&path)?;
+            if pods.iter().any(|pod| has_condition(pod, "Ready")) {
+                return Ok(None);
+            }
+            let is_placed = pods.iter().any(|pod| !text(pod, "/spec/nodeName").is_empty());
+            let template = &deployment["spec"]["template"];
+            match untolerated_everywhere(template, &client.list("/api/v1/nodes")?) {
+                Some(taint) if !is_placed => Ok(Some(taint)),
+                _ => bail!("{}", not_ready(&pods)),
+            }
+        })?;
+        if let Some(taint) = &obstacle {
+            let warning =
+                format!("CoreDNS stays Pending, as it does with kubeadm, until a node is free of {taint}");
+            self.reporter.warn(&warning);
+        }
+        Ok(obstacle.is_none())
+    }
+
+    /// As [`Waiter::usable`], for a cluster that has been made.
     pub fn usable_again(&mut self, client: &Client, nodes: &[&NodePlan]) -> Result<()> {
-        let path = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
-        let deployment = self.until("CoreDNS's Deployment", || client.get_opt(path))?;
-        let deployment = deployment.filter(|deployment| deployment["spec"]["replicas"] != 0);
-        let dns = self.cluster.record.dns.as_ref().filter(|_| deployment.is_some());
-        if let Some((deployment, _)) = deployment.zip(dns) {
-            // It may answer sooner through its last run's endpoint, which is about to be withdrawn.
-            let own = selector::to_query(&deployment["spec"]["selector"]);
-            let path = url::with_query(SYSTEM_PODS, &[("labelSelector", &own)]);
-            self.until("CoreDNS to be ready", || {
-                let pods = client.list(&path)?;
-                ensure!(pods.iter().any(|pod| has_condition(pod, "Ready")), "{}", not_ready(&pods));
+        self.usable(client, nodes, self.cluster.record.dns.as_ref())
+    }
+
+    /// Waits until the controller manager and the scheduler have led since `since`, if they elect a leader.
+    pub fn leaders(&mut self, client: &Client, since: &str) -> Result<()> {
+        for component in ["kube-controller-manager", "kube-scheduler"] {
+            self.until(&format!("a {component} to lead"), || {
+                let Some(lease) = client.get_opt(&format!("{LEASES}/{component}"))? else { return Ok(()) };
+                // The lease's time has a fraction, which sorts before the `Z` of a time without one.
+                let renewed = text(&lease, "/spec/renewTime");
+                let is_held = !text(&lease, "/spec/holderIdentity").is_empty();
+                ensure!(
+                    is_held && renewed >= since.trim_end_matches('Z'),
+                    "its lease was last renewed at {renewed}"
+                );
                 Ok(())
             })?;
         }
-        self.usable(client, nodes, dns)
+        Ok(())
     }
 
     /// After a restart the API still shows what ran before. Waits until the kubelets have corrected that.
     pub fn fresh_reports(&mut self, client: &Client, nodes: &[&NodePlan]) -> Result<()> {
-        let cluster = self.cluster;
+        let mut last_boot = String::new();
         for node in nodes {
-            let booted = self.until(&format!("{} to boot", node.name), || {
-                let status = cluster.node_status(&node.name)?;
-                ensure!(status.stage == Status::RUNNING, "its init is {}", status.stage);
-                Ok(status.booted)
-            })?;
+            let booted = self.booted(&node.name)?.booted;
             self.until(&format!("{} to report afresh", node.name), || {
                 let object = client.get(&format!("/api/v1/nodes/{}", node.name))?;
                 let heartbeat =
@@ -141,14 +146,13 @@ impl Waiter<'_> {
                     None => Ok(()),
                 }
             })?;
-            // A restarted kubelet may report before it has set itself up. It has run pods since.
-            self.renew_heartbeat(client, &node.name)?;
+            last_boot = last_boot.max(booted);
         }
-        Ok(())
+        self.leaders(client, &last_boot)
     }
 }
 
-pub(crate) fn exists(_: &Value) -> Result<()> {
+fn exists(_: &Value) -> Result<()> {
     Ok(())
 }
 
@@ -161,14 +165,31 @@ pub(crate) fn is_ready(node: &Value) -> Result<()> {
 fn takes_pods(node: &Value) -> Result<()> {
     is_ready(node)?;
     // The controller that lifts this taint a little later also lifts the one that evicts, which new pods tolerate.
-    let blocks = |taint: &&Value| {
-        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&text(taint, "/key"))
-            && taint["effect"] == "NoSchedule"
-    };
+    let blocks = |taint: &&Value| STARTING.contains(&text(taint, "/key")) && taint["effect"] == "NoSchedule";
     match array(node, "/spec/taints").iter().find(blocks) {
         Some(taint) => bail!("it still has the taint {}", text(taint, "/key")),
         None => Ok(()),
     }
+}
+
+/// A taint that keeps pods of `template` off a node, if every one of `nodes` has such a taint for good.
+fn untolerated_everywhere(template: &Value, nodes: &[Value]) -> Option<String> {
+    let tolerates = |toleration: &Value, taint: &Value| {
+        let matches =
+            |field| text(toleration, field).is_empty() || text(toleration, field) == text(taint, field);
+        let any_value = toleration["operator"] == "Exists";
+        matches("/key")
+            && matches("/effect")
+            && (any_value || text(toleration, "/value") == text(taint, "/value"))
+    };
+    let repels = |taint: &&Value| {
+        taint["effect"] != "PreferNoSchedule"
+            && !STARTING.contains(&text(taint, "/key"))
+            && !array(template, "/spec/tolerations").iter().any(|toleration| tolerates(toleration, taint))
+    };
+    let found: Option<Vec<&Value>> =
+        nodes.iter().map(|node| array(node, "/spec/taints").iter().find(repels)).collect();
+    Some(format!("the taint {}", text(found?.first()?, "/key")))
 }
 
 fn has_started(pod: &Value) -> Result<()> {

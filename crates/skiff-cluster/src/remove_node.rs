@@ -6,6 +6,7 @@ use skiff_spec::plan::Role;
 use skiff_spec::{Reporter, step};
 
 use crate::Cluster;
+use crate::wait::{self, Waiter};
 
 impl Cluster {
     /// Drains a node, unless it is not running, and removes it.
@@ -41,7 +42,7 @@ impl Cluster {
                 record.plan.nodes.retain(|other| other.name != name);
                 record.added_ports.retain(|port| port.node != name);
             })?;
-            self.evict(&node, &helper)
+            self.evict(&mut Waiter::new(self, wait::limit(None)?, reporter), name, node.role)
         })?;
         self.follow_control_planes(node.role, reporter)
     }

@@ -3,39 +3,36 @@
 mod args;
 mod base;
 mod check;
-mod local;
+mod components;
 mod patch;
 mod repair;
 mod version;
-mod watch_cache;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::check::check;
+pub use self::components::KUBELET as KUBELET_PATCH;
 pub(crate) use self::patch::read_merge;
 use self::version::Version;
 use crate::node::{Facts, NodeSpec};
 use crate::plan::{NodePlan, Plan, ProviderKind};
-use crate::yaml;
+use crate::{layout, yaml};
 
-/// What kubeadm's documents come to for one node.
+/// What one node's kubeadm is given.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rendered {
-    /// All of this node's patched documents, for `/kind/kubeadm.conf`.
-    pub kind_conf: String,
-    /// The `--config` of the `kubeadm init` that runs the local phases on this node. It has no `skipPhases`.
-    pub local: String,
-    /// The ClusterConfiguration for the `kubeadm-config` ConfigMap.
-    pub cluster: Value,
-    /// The KubeletConfiguration that all nodes share, for the `kubelet-config` ConfigMap.
-    pub kubelet: Value,
-    /// The complete KubeProxyConfiguration; absent when the cluster is to have no kube-proxy.
-    pub kube_proxy: Option<Value>,
-    /// Phases of `kubeadm init` on the first control plane, and of `kubeadm join` on any other node.
-    pub skip_phases: Vec<String>,
-    /// The taints that this node's kubelet registers with.
-    pub taints: Vec<Value>,
+    /// The `--config` of `kubeadm init` on the first control plane, and of `kubeadm join` on any other node.
+    pub config: String,
+    /// skiff's patches for [`layout::KUBEADM_PATCHES`], by kubeadm's name for their target.
+    pub patches: BTreeMap<&'static str, Value>,
+    /// The directory in the node that the user named for patches. kubeadm reads only one, so these join skiff's.
+    pub user_patches: Option<PathBuf>,
+    /// Whether `kubeadm init` installs CoreDNS.
+    pub has_dns: bool,
 }
 
 /// Renders the documents of the node `spec.name`.
@@ -44,21 +41,20 @@ pub fn render(spec: &NodeSpec, facts: &Facts) -> Result<Rendered> {
     let target = Target::new(&spec.plan, node, spec.provider, facts)?;
     let (own, _) = target.documents()?;
     let (shared, _) = Target { node: target.first_control_plane, ..target }.documents()?;
-    let setup = target.setup(&own);
-    let taints = local::taints(target, setup);
-    let local = [
-        local::init(target, setup, &taints)?,
-        local::cluster(target, &shared.cluster, spec.joins_etcd),
-        local::kubelet(target, &shared.kubelet, &taints),
-    ];
+    let mut documents = Documents { init: own.init, join: own.join, ..shared };
+
+    let setup = target.setup_mut(&mut documents);
+    let user_patches =
+        setup["patches"]["directory"].as_str().filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    setup["patches"] = serde_json::json!({ "directory": layout::KUBEADM_PATCHES });
+    let texts = documents.all().map(yaml::to_string).collect::<Result<Vec<_>>>()?;
+    let mut skipped = documents.init["skipPhases"].as_array().into_iter().flatten();
+    let skips_dns = skipped.any(|phase| phase == "addon" || phase == "addon/coredns");
     Ok(Rendered {
-        kind_conf: stream(own.all())?,
-        local: stream(local.iter())?,
-        kube_proxy: shared.kube_proxy(facts),
-        skip_phases: skip_phases(setup).map(str::to_owned).collect(),
-        cluster: shared.cluster,
-        kubelet: shared.kubelet,
-        taints,
+        has_dns: !skips_dns && documents.cluster["dns"]["disabled"] != true,
+        config: texts.join("---\n"),
+        patches: components::patches(target, &documents.kubelet),
+        user_patches,
     })
 }
 
@@ -84,10 +80,6 @@ impl<'a> Target<'a> {
         self.node.name == self.first_control_plane.name
     }
 
-    fn has_one_control_plane(self) -> bool {
-        self.plan.control_planes().count() == 1
-    }
-
     /// The generated documents after the cluster's patches and then the node's, and what had to be
     /// undone of the patches.
     fn documents(self) -> Result<(Documents, Vec<String>)> {
@@ -102,6 +94,10 @@ impl<'a> Target<'a> {
     /// The one of InitConfiguration and JoinConfiguration that this node follows.
     fn setup(self, documents: &Documents) -> &Value {
         if self.is_first() { &documents.init } else { &documents.join }
+    }
+
+    fn setup_mut(self, documents: &mut Documents) -> &mut Value {
+        if self.is_first() { &mut documents.init } else { &mut documents.join }
     }
 }
 
@@ -124,30 +120,4 @@ impl Documents {
             .into_iter()
             .chain(&mut self.proxy)
     }
-
-    /// kube-proxy's config with what kubeadm's add-on phase would add, unless that phase is turned off.
-    fn kube_proxy(&self, facts: &Facts) -> Option<Value> {
-        let skipped = skip_phases(&self.init).any(|phase| phase == "addon" || phase == "addon/kube-proxy");
-        let mut proxy =
-            self.proxy.clone().filter(|_| !skipped && self.cluster["proxy"]["disabled"] != true)?;
-        let ipv6 = facts.addresses.first().is_some_and(|address| address.is_ipv6());
-        let defaults = json!({
-            "bindAddress": if ipv6 { "::" } else { "0.0.0.0" },
-            "clientConnection": { "kubeconfig": "/var/lib/kube-proxy/kubeconfig.conf" },
-            "clusterCIDR": self.cluster["networking"]["podSubnet"],
-            // Install guides edit these two lines with sed.
-            "ipvs": { "strictARP": false },
-            "metricsBindAddress": "",
-        });
-        patch::fill(&mut proxy, defaults);
-        Some(proxy)
-    }
-}
-
-fn skip_phases(setup: &Value) -> impl Iterator<Item = &str> {
-    setup["skipPhases"].as_array().into_iter().flatten().filter_map(Value::as_str)
-}
-
-fn stream<'a>(documents: impl Iterator<Item = &'a Value>) -> Result<String> {
-    Ok(documents.map(yaml::to_string).collect::<Result<Vec<_>>>()?.join("---\n"))
 }

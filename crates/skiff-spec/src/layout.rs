@@ -22,8 +22,12 @@ pub const AGENT_SERVING_KEY: &str = "/etc/skiff/agent-serving.key";
 /// The name in that certificate.
 pub const AGENT_SERVING_NAME: &str = "metrics-server.kube-system.svc";
 
-/// What the controller manager and the scheduler serve with, as one PEM file; control planes only.
-pub const COMPONENT_SERVING: &str = "/etc/skiff/component-serving.pem";
+/// What kubeadm is run with, where kind keeps it.
+pub const KUBEADM_CONFIG: &str = "/kind/kubeadm.conf";
+/// kubeadm's directory of patches: skiff's, and copies of the user's.
+pub const KUBEADM_PATCHES: &str = "/etc/skiff/patches";
+/// The cluster's address and CA, and a bootstrap token. A new node runs `kubeadm join` once this has arrived.
+pub const DISCOVERY_KUBECONFIG: &str = "/etc/skiff/discovery.conf";
 /// A client certificate and key that init hands to the kubelet, which rotates them from then on.
 pub const KUBELET_IDENTITY: &str = "/etc/skiff/kubelet-client.pem";
 /// While this file exists, the next start renews kubeadm's certificates.
@@ -44,10 +48,6 @@ pub const IMAGE_ARCHIVES: &str = "/opt/skiff/images";
 pub const IMAGE_CACHE: &str = "/var/cache/skiff/registry";
 /// Loopback port of the node's registry, which serves `localhost/skiff/*` and the pull-through cache.
 pub const REGISTRY_PORT: u16 = 6446;
-/// Loopback port that relays to the API server, and holds connections until it can serve the kubelet and the agent.
-pub const GATE_PORT: u16 = 6445;
-/// The same for the controller manager and the scheduler, which also need the default roles.
-pub const CONTROLLER_GATE_PORT: u16 = 6448;
 /// Loopback port of the agent's resource metrics, which the add-on's APIService names.
 pub const METRICS_PORT: u16 = 6447;
 pub const API_PORT: u16 = 6443;

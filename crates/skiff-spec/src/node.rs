@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::{Plan, ProviderKind};
 
+/// Keeps pods off an added node until the cluster's record has it. Before that, an interruption removes the node.
+pub const JOINING_TAINT: &str = "skiff.internal/joining";
+
 /// Everything that init needs to bring its node up with no further help.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,8 +24,9 @@ pub struct NodeSpec {
     pub env: BTreeMap<String, String>,
     /// The snapshotter that the user asked for; else init probes for one.
     pub snapshotter: Option<String>,
-    /// This control plane joins an etcd cluster that already runs.
-    pub joins_etcd: bool,
+    /// The cluster is in use, so a node that joins it registers with [`JOINING_TAINT`].
+    #[serde(default)]
+    pub in_made_cluster: bool,
     /// The nodes' machine masquerades what they send beyond their subnet, even to another node's pods.
     #[serde(default)]
     pub masquerading_bridge: bool,
@@ -41,7 +45,7 @@ pub struct Status {
     /// When the node started, by its own clock, in RFC 3339 as Kubernetes writes it.
     pub booted: String,
     pub addresses: Vec<IpAddr>,
-    /// What kubeadm's documents were rendered from; present once they have been.
+    /// What kubeadm's documents are rendered from; present once the node has its images.
     pub facts: Option<Facts>,
     /// What init did differently because of the host, each as `cause-id: what`.
     pub adapted: Vec<String>,
@@ -78,8 +82,6 @@ pub struct Facts {
     pub user_namespace: bool,
     /// The kubelet cannot find the device under its directory.
     pub no_storage_accounting: bool,
-    /// The kernel takes only the legacy iptables back end.
-    pub legacy_iptables: bool,
     /// What the kubelet will report as capacity.
     pub machine_milli_cpus: u64,
     pub machine_memory_bytes: u64,

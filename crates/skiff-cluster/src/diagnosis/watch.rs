@@ -35,7 +35,9 @@ impl Watch {
             return Ok(());
         }
         let provider = cluster.provider();
-        for node in provider.list()? {
+        // A stray that an interrupted command has left is about to be removed.
+        for node in provider.list()?.into_iter().filter(|node| cluster.record.plan.node(&node.name).is_some())
+        {
             if node.state == NodeState::Stopped {
                 return Err(dead_node(provider, &node.name).into());
             }

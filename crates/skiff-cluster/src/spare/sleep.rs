@@ -1,8 +1,8 @@
 //! Freezing a cluster for any length of time, and waking it without a node being taken for lost.
 //!
-//! Clocks run on while a cluster is frozen. On waking, the controller manager would find every heartbeat overdue
-//! and taint the nodes, and a kubelet may find its own health checks overdue and report NotReady until its next
-//! turn, ten seconds later. So the controller manager is held back until both have been put right.
+//! Clocks run on while a cluster is frozen. On waking, a controller manager would find every heartbeat overdue and
+//! taint the nodes, and a kubelet may find its own health checks overdue and report NotReady. So the controller
+//! manager is ended before the freeze, and a new one starts when every kubelet reports that it is ready.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use skiff_spec::parallel::in_parallel;
 use skiff_spec::{Reporter, layout};
 
 use crate::Cluster;
-use crate::readiness::CONTROL_PLANE_PODS;
+use crate::readiness::{SYSTEM_PODS, is_ready};
 use crate::wait::{self, Waiter};
 
 /// A kubelet that runs renews its lease every ten seconds.
@@ -23,14 +23,22 @@ impl Cluster {
     /// Lets the control plane finish starting, and freezes the cluster.
     pub(super) fn fall_asleep(&self, reporter: &dyn Reporter) -> Result<()> {
         let client = self.client()?;
-        Waiter::new(self, wait::limit(None)?, reporter).until("the control plane to settle", || {
-            let pods = client.list(CONTROL_PLANE_PODS)?;
+        let mut waiter = Waiter::new(self, wait::limit(None)?, reporter);
+        waiter.until("the system's pods to settle", || {
+            let pods = client.list(SYSTEM_PODS)?;
             pods.iter().try_for_each(|pod| {
-                ensure!(has_condition(pod, "Ready"), "{} is not ready", name(pod));
+                let is_placed = !text(pod, "/spec/nodeName").is_empty();
+                ensure!(!is_placed || has_condition(pod, "Ready"), "{} is not ready", name(pod));
                 Ok(())
             })
         })?;
         self.tell_controllers("hold")?;
+        waiter.until("the controller manager to end", || {
+            let pods =
+                client.list(&format!("{SYSTEM_PODS}?labelSelector=component%3Dkube-controller-manager"))?;
+            ensure!(pods.is_empty(), "its pod is still there");
+            Ok(())
+        })?;
         self.provider().set_paused(true)
     }
 
@@ -39,15 +47,15 @@ impl Cluster {
         self.provider().set_paused(false)?;
         let client = self.client()?.with_timeout(Duration::from_secs(10));
         let nodes: Vec<_> = self.record.plan.kubernetes_nodes().collect();
+        let has_network = !self.record.plan.networking.disable_default_cni;
         let mut waiter = Waiter::new(self, limit, reporter);
         for node in &nodes {
-            waiter
-                .until(&format!("the kubelet of {} to wake", node.name), || is_awake(&client, &node.name))?;
-        }
-        for node in &nodes {
-            waiter.renew_heartbeat(&client, &node.name)?;
+            waiter.until(&format!("the kubelet of {} to wake", node.name), || {
+                is_awake(&client, &node.name, has_network)
+            })?;
         }
         self.tell_controllers("release")?;
+        waiter.leaders(&client, &self.record.created)?;
         waiter.usable(&client, &nodes, self.record.dns.as_ref())
     }
 
@@ -58,11 +66,12 @@ impl Cluster {
     }
 }
 
-fn is_awake(client: &Client, node: &str) -> Result<()> {
+fn is_awake(client: &Client, node: &str, has_network: bool) -> Result<()> {
     let lease =
         client.get(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}"))?;
     let renewed = text(&lease, "/spec/renewTime");
     let age = humantime::parse_rfc3339(renewed)?.elapsed().unwrap_or_default();
     ensure!(age < FRESH_LEASE, "its lease was last renewed at {renewed}");
-    client.get_text(&format!("/api/v1/nodes/{node}/proxy/healthz")).map(drop)
+    client.get_text(&format!("/api/v1/nodes/{node}/proxy/healthz"))?;
+    if has_network { is_ready(&client.get(&format!("/api/v1/nodes/{node}"))?) } else { Ok(()) }
 }

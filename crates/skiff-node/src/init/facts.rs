@@ -8,7 +8,7 @@ use skiff_spec::node::{Facts, SystemImages};
 
 use super::{containerd, storage, system};
 
-pub fn gather(addresses: Vec<IpAddr>, cgroups: Option<&Group>, legacy_iptables: bool) -> Result<Facts> {
+pub fn gather(addresses: Vec<IpAddr>, cgroups: Option<&Group>) -> Result<Facts> {
     let version = fs_err::read_to_string("/kind/version")
         .or_else(|_| system::run("kubeadm", &["version", "-o", "short"]))?;
     let cpus = fs_err::read_to_string("/proc/stat")?
@@ -24,7 +24,6 @@ pub fn gather(addresses: Vec<IpAddr>, cgroups: Option<&Group>, legacy_iptables: 
         no_cgroups: cgroups.is_none(),
         user_namespace: skiff_linux::user::in_user_namespace(),
         no_storage_accounting: !storage::can_account()?,
-        legacy_iptables,
         machine_milli_cpus: cpus as u64 * 1000,
         machine_memory_bytes: memory.totalram * u64::from(memory.mem_unit),
     })

@@ -1,72 +1,107 @@
-//! Runs kubeadm's local phases, and repairs what they wrote when the node's address has changed.
+//! Runs `kubeadm init` or `kubeadm join` in a new node, and keeps what they wrote valid afterwards.
 
+use std::io::{BufRead, BufReader};
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use skiff_spec::layout;
+use anyhow::{Context, Result, ensure};
+use skiff_linux::process::wait_until;
+use skiff_spec::kubeadm::{KUBELET_PATCH, Rendered};
+use skiff_spec::layout::{self, KUBEADM_CONFIG, KUBEADM_PATCHES};
 use skiff_spec::node::{Facts, NodeSpec};
-use skiff_spec::plan::Role;
 
-use super::{certificates, kubelet, log, manifests, system};
+use super::{certificates, kubelet, log, manifests, status, system};
 
-const KIND_CONFIG: &str = "/kind/kubeadm.conf";
-const LOCAL_CONFIG: &str = "/etc/skiff/kubeadm.yaml";
 /// The addresses that the node was last configured with.
 const CONFIGURED: &str = "/etc/skiff/addresses.json";
+/// The command that starts a node gives up long before this, and removes the node.
+const INVITATION_LIMIT: Duration = Duration::from_secs(24 * 3600);
+/// The end of kubeadm's output, which says why it failed.
+const LAST_LINES: usize = 12;
 
-/// Phases that talk to the API server or to systemd, and the kubelet's credentials, which skiff signs.
-const SKIPPED: &str = "preflight,kubeconfig/kubelet,wait-control-plane,upload-config,upload-certs,\
-                       mark-control-plane,bootstrap-token,kubelet-finalize,addon,show-join-command";
+pub fn has_run() -> bool {
+    Path::new(CONFIGURED).exists()
+}
 
-pub fn configure(spec: &NodeSpec, facts: &Facts) -> Result<()> {
-    let is_control_plane = spec.plan.node(&spec.name).is_some_and(|node| node.role == Role::ControlPlane);
-    let before: Option<Vec<IpAddr>> =
-        std::fs::read(CONFIGURED).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    match before {
-        None => first_boot(spec, facts, is_control_plane)?,
-        Some(before) if before != facts.addresses => readdress(&before, &facts.addresses, is_control_plane)?,
-        Some(_) => {}
+pub fn init(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+    write_config(spec, facts)?;
+    status::stage("running kubeadm init");
+    kubeadm(&["init", "--skip-token-print"])
+}
+
+pub fn join(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+    status::stage("waiting for a bootstrap token");
+    let discovery = Path::new(layout::DISCOVERY_KUBECONFIG);
+    let has_arrived = || skiff_kube::object::text(&read_yaml(discovery), "/users/0/user/token").contains('.');
+    ensure!(wait_until(INVITATION_LIMIT, has_arrived), "no token arrived in {}", discovery.display());
+    write_config(spec, facts)?;
+    status::stage("running kubeadm join");
+    kubeadm(&["join"])?;
+    Ok(fs_err::remove_file(discovery)?)
+}
+
+/// Null for a file that is missing or still being written.
+fn read_yaml(path: &Path) -> serde_json::Value {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    skiff_spec::yaml::parse(&text).unwrap_or_default()
+}
+
+fn write_config(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+    let rendered = skiff_spec::kubeadm::render(spec, facts)?;
+    write_patches(&rendered)?;
+    system::replace(KUBEADM_CONFIG, rendered.config.as_bytes(), 0o644)?;
+    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)
+}
+
+/// A pod that the user patches gets only the user's patches. The node's size holds whatever they say.
+fn write_patches(rendered: &Rendered) -> Result<()> {
+    let directory = Path::new(KUBEADM_PATCHES);
+    fs_err::create_dir_all(directory)?;
+    let mut users = Vec::new();
+    if let Some(source) = &rendered.user_patches {
+        for entry in fs_err::read_dir(source).context("cannot read kubeadm's `patches.directory`")? {
+            let entry = entry?;
+            if entry.path().is_file() {
+                fs_err::copy(entry.path(), directory.join(entry.file_name()))?;
+                users.push(entry.file_name());
+            }
+        }
+    }
+    for (target, patch) in &rendered.patches {
+        let is_users = users.iter().any(|name| name.as_encoded_bytes().starts_with(target.as_bytes()));
+        if !is_users || *target == KUBELET_PATCH {
+            let file = directory.join(format!("{target}-skiff+strategic.json"));
+            system::replace(file, patch.to_string().as_bytes(), 0o644)?;
+        }
+    }
+    Ok(())
+}
+
+/// For a node that starts again: follows a change of address, and renews the certificates that are due.
+pub fn refresh(facts: &Facts, is_control_plane: bool) -> Result<()> {
+    let before: Vec<IpAddr> = serde_json::from_slice(&fs_err::read(CONFIGURED)?).context(CONFIGURED)?;
+    if before != facts.addresses {
+        readdress(&before, &facts.addresses, is_control_plane)?;
+        system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
     }
     if is_control_plane && certificates::are_due() {
         log::say("renewing certificates");
         kubeadm(&["certs", "renew", "all"])?;
     }
-    let _ = std::fs::remove_file(layout::RENEW_MARKER);
-    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)
-}
-
-fn first_boot(spec: &NodeSpec, facts: &Facts, is_control_plane: bool) -> Result<()> {
-    let rendered = skiff_spec::kubeadm::render(spec, facts)?;
-    system::replace(KIND_CONFIG, rendered.kind_conf.as_bytes(), 0o644)?;
-    system::replace(LOCAL_CONFIG, rendered.local.as_bytes(), 0o644)?;
-    if !is_control_plane {
-        return configure_worker();
+    if Path::new(layout::RENEW_MARKER).exists() {
+        fs_err::remove_file(layout::RENEW_MARKER)?;
     }
-    kubeadm(&["init", "--skip-phases", SKIPPED])?;
-    manifests::shorten_start()
-}
-
-/// kubeadm takes a CA certificate without its key for an external CA, and then demands a control plane's certificates.
-fn configure_worker() -> Result<()> {
-    let [ca, aside] = ["ca.crt", "ca.crt.aside"].map(|name| Path::new(layout::PKI_DIR).join(name));
-    if ca.exists() {
-        fs_err::rename(&ca, &aside)?;
-    }
-    let outcome = kubeadm(&["init", "phase", "kubelet-start"]);
-    fs_err::rename(&aside, &ca)?;
-    outcome
+    Ok(())
 }
 
 /// Edits the files in place, so that what the user has changed in them stays.
 fn readdress(before: &[IpAddr], now: &[IpAddr], is_control_plane: bool) -> Result<()> {
     log::say(&format!("the node's addresses changed from {before:?} to {now:?}"));
-    manifests::release(&[&manifests::API_SERVER[..], &manifests::API_CLIENTS].concat())?;
+    manifests::release_all()?;
     let listed =
         ["/etc/kubernetes", layout::MANIFESTS].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    for path in
-        listed.map(|entry| entry.path()).chain([KIND_CONFIG, LOCAL_CONFIG, kubelet::FLAGS].map(Into::into))
-    {
+    for path in listed.map(|entry| entry.path()).chain([KUBEADM_CONFIG, kubelet::FLAGS].map(Into::into)) {
         let Ok(text) = std::fs::read_to_string(&path) else { continue };
         let changed =
             before.iter().zip(now).fold(text.clone(), |text, (old, new)| replace_address(&text, *old, *new));
@@ -105,11 +140,23 @@ fn replace_address(text: &str, old: IpAddr, new: IpAddr) -> String {
         .collect()
 }
 
+/// Its output is logged as it comes, so that the logs show the phase that a failed start was in.
 fn kubeadm(args: &[&str]) -> Result<()> {
-    let mut command = system::command(system::find("kubeadm").context("the node image has no kubeadm")?);
-    // With no systemctl on its path, kubeadm leaves the kubelet alone.
-    command.env("PATH", system::RUN_DIR).args(args).args(["--config", LOCAL_CONFIG]);
-    log::say(&system::output(&mut command)?);
+    let (output, input) = std::io::pipe()?;
+    let mut command = system::command("kubeadm");
+    command.args(args).args(["--config", KUBEADM_CONFIG]).stdout(input.try_clone()?).stderr(input);
+    let mut child = command.spawn().context("cannot run kubeadm; is this a node image?")?;
+    // The command holds the pipe open.
+    drop(command);
+    let mut lines = Vec::new();
+    for line in BufReader::new(output).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        log::say(&line);
+        lines.push(line);
+    }
+    let exit = child.wait()?;
+    let last = &lines[lines.len().saturating_sub(LAST_LINES)..];
+    ensure!(exit.success(), "kubeadm failed ({exit}): {}", last.join("\n"));
     Ok(())
 }
 

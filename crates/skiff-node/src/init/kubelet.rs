@@ -1,10 +1,11 @@
 //! The kubelet's credentials and service.
 
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use skiff_kube::object::{array, text};
+use skiff_spec::node::{JOINING_TAINT, NodeSpec};
 use skiff_spec::{layout, yaml};
 
 use super::supervisor::Definition;
@@ -13,26 +14,47 @@ use super::system;
 pub const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const SERVING_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-server-current.pem";
 const CLIENT_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const NAME: &str = "kubelet";
+/// As in the unit file of kubeadm's packages.
+const KUBECONFIG_FLAGS: [&str; 2] = [
+    "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf",
+    "--kubeconfig=/etc/kubernetes/kubelet.conf",
+];
+const CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
-pub fn service(env: &BTreeMap<String, String>) -> Result<Definition> {
-    install_credentials()?;
-    let env = env.clone();
+pub fn service(spec: &NodeSpec) -> Result<Definition> {
+    renew_certificate()?;
+    let (env, in_made_cluster) = (spec.env.clone(), spec.in_made_cluster);
     let command = move || {
         let mut command = system::command("kubelet");
-        command.args(["--kubeconfig", KUBECONFIG, "--config", "/var/lib/kubelet/config.yaml"]).envs(&env);
+        command.args(KUBECONFIG_FLAGS).arg(format!("--config={CONFIG}")).envs(&env);
         for (file, variable) in
             [(FLAGS, "KUBELET_KUBEADM_ARGS="), ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=")]
         {
             command.args(flags(&std::fs::read_to_string(file).unwrap_or_default(), variable));
         }
+        if in_made_cluster && Path::new(layout::DISCOVERY_KUBECONFIG).exists() {
+            let flag = with_joining_taint(&command);
+            command.arg(flag);
+        }
         command
     };
-    Ok(Definition { name: "kubelet", command: Box::new(command), is_ready: || true })
+    Ok(Definition { name: NAME, command: Box::new(command), is_ready: || true })
 }
 
-pub fn has_run() -> bool {
-    Path::new("/var/lib/kubelet/pods").exists()
+/// The flag replaces an earlier one and the configuration's taints, so it repeats those.
+fn with_joining_taint(command: &Command) -> String {
+    const FLAG: &str = "--register-with-taints=";
+    let given = command.get_args().filter_map(|arg| arg.to_str()?.strip_prefix(FLAG)).last();
+    let config = yaml::parse(&std::fs::read_to_string(CONFIG).unwrap_or_default()).unwrap_or_default();
+    let spelled =
+        |taint| format!("{}={}:{}", text(taint, "/key"), text(taint, "/value"), text(taint, "/effect"));
+    let mut taints: Vec<String> = match given {
+        Some(given) => vec![given.to_owned()],
+        None => array(&config, "/registerWithTaints").iter().map(spelled).collect(),
+    };
+    taints.push(format!("{JOINING_TAINT}=:NoSchedule"));
+    format!("{FLAG}{}", taints.join(","))
 }
 
 /// The words of a variable in an environment file, but for the flag that names a systemd unit's cgroup.
@@ -42,25 +64,14 @@ fn flags(file: &str, variable: &str) -> Vec<String> {
     words.filter(|word| !word.starts_with("--runtime-cgroups=/system.slice")).map(str::to_owned).collect()
 }
 
-/// The kubelet rotates its certificate by moving a link, and refuses to if it finds a plain file.
-fn install_credentials() -> Result<()> {
-    if let Ok(identity) = std::fs::read(layout::KUBELET_IDENTITY) {
+/// Takes the certificate that `skiff start` has brought, since the kubelet's own may have run out while the node was
+/// stopped. The kubelet rotates its certificate by moving a link, and refuses to if it finds a plain file.
+fn renew_certificate() -> Result<()> {
+    if Path::new(layout::KUBELET_IDENTITY).exists() {
         let file = Path::new(CLIENT_CERTIFICATE).with_file_name("kubelet-client-skiff.pem");
-        system::replace(&file, &identity, 0o600)?;
+        system::replace(&file, &fs_err::read(layout::KUBELET_IDENTITY)?, 0o600)?;
         system::link(file, CLIENT_CERTIFICATE)?;
         fs_err::remove_file(layout::KUBELET_IDENTITY)?;
     }
-    if Path::new(KUBECONFIG).exists() {
-        return Ok(());
-    }
-    let server = format!("https://127.0.0.1:{}", layout::GATE_PORT);
-    let config = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "default", "cluster": {"server": server, "certificate-authority": format!("{}/ca.crt", layout::PKI_DIR)}}],
-        "users": [{"name": "default", "user": {"client-certificate": CLIENT_CERTIFICATE, "client-key": CLIENT_CERTIFICATE}}],
-        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
-        "current-context": "default",
-    });
-    system::replace(KUBECONFIG, yaml::to_string(&config)?.as_bytes(), 0o600)
+    Ok(())
 }

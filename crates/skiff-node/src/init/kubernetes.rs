@@ -1,117 +1,126 @@
-//! Starts the kubelet, and lets it have each static pod when what that pod needs is there.
+//! Starts Kubernetes in the node, in an order in which nobody has to back off.
+//!
+//! A client that finds no API server waits longer after each try, and so may come many seconds late. The controller
+//! manager, the scheduler and the kubelet are therefore started, or started afresh, when the server is there.
 
-use std::net::{Ipv4Addr, TcpListener};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Result;
-use skiff_kube::{Client, Credentials};
+use anyhow::{Context, Result};
+use serde_json::json;
+use skiff_kube::object::{resource_version, text};
+use skiff_kube::{ApiError, Client, Credentials};
 use skiff_linux::process::wait_until;
 use skiff_spec::layout;
-use skiff_spec::node::{NodeSpec, Request};
+use skiff_spec::node::{Facts, NodeSpec, Request};
 use skiff_spec::plan::{Flavor, Role};
 
 use super::supervisor::Supervisor;
-use super::{kubelet, log, manifests, own_service, pod_ranges, status, timers};
-use crate::net::balancer::{AtFirst, Balancer, DEFAULT_PRIORITIES, DEFAULT_ROLES, Health};
-use crate::net::relay::listens;
+use super::{kubeadm, kubelet, log, manifests, migration, own_service, status};
 
-/// How long static pods are held back for an API server that is not ready.
-pub const HOLD_LIMIT: Duration = Duration::from_secs(120);
-const SLOW_ANSWER: Duration = Duration::from_secs(10);
-/// On a machine that starts a static pod within this time, the API server is ready before its clients give up.
-const QUICK_START: Duration = Duration::from_secs(2);
-const ETCD_PORT: u16 = 2379;
-/// The controller manager's and the scheduler's.
-const API_CLIENT_ADDRESSES: [&str; 2] = ["localhost:10257", "localhost:10259"];
+/// After waiting this long for the API server, the next step is taken without it.
+const PATIENCE: Duration = Duration::from_secs(120);
+const BETWEEN_PROBES: Duration = Duration::from_millis(50);
+const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
-pub fn start(
+/// `credentials` are the agent's.
+pub(super) fn start(
     supervisor: &Supervisor,
     spec: &NodeSpec,
     role: Role,
-    api_server: &str,
-    credentials: &Credentials,
+    facts: &Facts,
+    mut credentials: Credentials,
 ) -> Result<()> {
-    status::stage("starting the kubelet");
-    let has_run = kubelet::has_run();
-    let (is_new, restarted) = (role == Role::ControlPlane && !has_run, role == Role::ControlPlane && has_run);
-    let is_alone = spec.plan.control_planes().count() == 1;
-    // API servers that seed an empty etcd together get in each other's way, and on a small machine time out.
-    let first = spec.plan.control_planes().next().filter(|first| first.name != spec.name);
-    let seeder = first.filter(|_| is_new && !spec.joins_etcd);
-    manifests::hold(if seeder.is_some() { &manifests::API_SERVER } else { &[] })?;
+    let is_control_plane = role == Role::ControlPlane;
+    if is_control_plane {
+        let address = *facts.addresses.first().context("the node has no address")?;
+        credentials.server = format!("https://{}", SocketAddr::new(address, layout::API_PORT));
+    }
+    let api = Client::new(&credentials)?.with_timeout(REQUEST_LIMIT);
+    supervisor.register(kubelet::service(spec)?)?;
+
+    if kubeadm::has_run() {
+        kubeadm::refresh(facts, is_control_plane)?;
+        migration::dial_directly(&credentials.server)?;
+        if is_control_plane {
+            start_api_server(supervisor, &api)?;
+            release_leases(&manifests::API_CLIENTS);
+            manifests::release_all()?;
+        } else {
+            wait_for("the API server", || api.get_text("/readyz").is_ok());
+            supervisor.handle(&Request::Start(kubelet::NAME.into()))?;
+        }
+    } else {
+        // kubeadm starts the kubelet with systemctl, which knows a service once it has a state.
+        supervisor.handle(&Request::Stop(kubelet::NAME.into()))?;
+        if spec.plan.control_planes().next().is_some_and(|first| first.name == spec.name) {
+            let starter = move |supervisor: &Supervisor| {
+                let started = start_api_server(supervisor, &api);
+                started.and(manifests::release_all())
+            };
+            supervisor.on_next_start(kubelet::NAME, Box::new(starter));
+            kubeadm::init(spec, facts)?;
+        } else {
+            kubeadm::join(spec, facts)?;
+        }
+    }
+    supervisor.add(own_service("agent", &agent_arguments(spec, role), spec))
+}
+
+/// Has the kubelet start etcd and the API server alone. Their clients' manifests stay held.
+fn start_api_server(supervisor: &Supervisor, api: &Client) -> Result<()> {
+    manifests::release_all()?;
     manifests::hold(&manifests::API_CLIENTS)?;
-
-    // The kubelet needs no role, but the priority class of the static pods.
-    let excused: &[_] = if has_run { &[DEFAULT_ROLES, DEFAULT_PRIORITIES] } else { &[DEFAULT_ROLES] };
-    let enough = if role == Role::ControlPlane { Health::Ready } else { Health::NearlyReady };
-    let gate = Balancer::new(vec![api_server.to_owned()], credentials, excused, enough)?;
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, layout::GATE_PORT));
-    // A kubelet that finds volumes from its last run asks the API server about them before it starts any pod. So
-    // it is refused until it has started that server.
-    if !restarted {
-        gate.listen(bind, AtFirst::StayOpen)?;
-    }
-    if role == Role::ControlPlane {
-        let ranges = (is_new && is_alone).then(|| pod_ranges::plan(spec)).flatten();
-        admit_controllers(&gate, api_server, ranges)?;
-    }
-    supervisor.add(kubelet::service(&spec.env)?)?;
-    std::thread::Builder::new().spawn(|| timers::keep_slack())?;
-    supervisor.add(own_service("agent", &agent_arguments(spec, role), spec))?;
-
-    status::stage("waiting for the API server");
-    if let Some(seeder) = seeder {
-        let server = format!("https://{}:{}", seeder.name, layout::API_PORT);
-        let client = Client::new(&Credentials { server, ..credentials.clone() })?;
-        wait_until(HOLD_LIMIT, || client.get_text("/readyz").is_ok());
-    }
-    manifests::release(&manifests::API_SERVER)?;
-    let released = Instant::now();
-    if restarted {
-        for server in [&format!("{}:{ETCD_PORT}", Ipv4Addr::LOCALHOST), api_server] {
-            wait_for_server(|| gate.has_answered() || listens(server));
-        }
-        // A server that has its roles is ready a second after it first answers, which is too late to start these.
-        if is_alone && released.elapsed() < QUICK_START {
-            manifests::release(&manifests::API_CLIENTS)?;
-            wait_until(QUICK_START, || API_CLIENT_ADDRESSES.into_iter().all(listens));
-        }
-        gate.listen(bind, AtFirst::Close)?;
-        // Starting afresh is quicker than waiting out its back-offs.
-        supervisor.handle(&Request::Restart("kubelet".into()))?;
-    }
-    wait_for_server(|| gate.has_answered());
-    // These take about as long to start as the server still needs, and the gate holds them for any remainder. But
-    // they exit after ten seconds of that, which a server that was slow to answer may well take.
-    if released.elapsed() > SLOW_ANSWER {
-        gate.wait(Health::Ready, HOLD_LIMIT);
-    }
-    manifests::release(&manifests::API_CLIENTS)
-}
-
-/// Whoever starts the node has the deadline; left alone, it goes on whenever the server comes.
-fn wait_for_server(has_come: impl Fn() -> bool) {
-    while !wait_until(Duration::from_secs(60), &has_come) {
-        log::say("the API server does not answer yet");
-    }
-}
-
-/// The controller manager is kept out while `ranges` are given to nodes, so it cannot give one away too.
-fn admit_controllers(
-    gate: &Arc<Balancer>,
-    api_server: &str,
-    ranges: Option<pod_ranges::Ranges>,
-) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, layout::CONTROLLER_GATE_PORT))?;
-    let (gate, server) = (Arc::clone(gate), format!("https://{api_server}"));
-    std::thread::Builder::new().spawn(move || {
-        if let Some(Err(error)) = ranges.map(|ranges| pod_ranges::assign(ranges, server, &gate)) {
-            log::say(&format!("leaving the pod ranges to the controller manager: {error:#}"));
-        }
-        gate.serve_when_ready(&listener);
-    })?;
+    supervisor.handle(&Request::Start(kubelet::NAME.into()))?;
+    wait_for("the API server to answer", || match api.get_text("/readyz") {
+        Ok(_) => true,
+        Err(error) => ApiError::find(&error).is_some(),
+    });
+    supervisor.handle(&Request::Restart(kubelet::NAME.into()))?;
+    wait_for("the API server to be ready", || api.get_text("/readyz").is_ok());
     Ok(())
+}
+
+fn wait_for(what: &str, has_come: impl Fn() -> bool) {
+    status::stage(&format!("waiting for {what}"));
+    let probe = || {
+        has_come() || {
+            std::thread::sleep(BETWEEN_PROBES);
+            false
+        }
+    };
+    if !wait_until(PATIENCE, probe) {
+        log::say(&format!("going on after {PATIENCE:?} of waiting for {what}"));
+    }
+}
+
+/// Runs `skiff node controllers release`, after `skiff node controllers hold` has ended the controller manager.
+pub fn resume_controller_manager() -> Result<()> {
+    release_leases(&[manifests::CONTROLLER_MANAGER]);
+    manifests::release_all()
+}
+
+/// Gives up the leader's lease of each of this node's `components`, which have ended. Their successors would
+/// otherwise wait fifteen seconds for it to run out, which is also all that a failure here costs.
+fn release_leases(components: &[&str]) {
+    let release = |component: &str| -> Result<()> {
+        let client =
+            Client::from_kubeconfig(Path::new(layout::ADMIN_KUBECONFIG))?.with_timeout(REQUEST_LIMIT);
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}");
+        let Some(lease) = client.get_opt(&path)? else { return Ok(()) };
+        let holder = text(&lease, "/spec/holderIdentity").split_once('_').map(|(host, _)| host.as_bytes());
+        if holder == Some(rustix::system::uname().nodename().to_bytes()) {
+            let unchanged = json!({"resourceVersion": resource_version(&lease)});
+            client.merge_patch(&path, &json!({"metadata": unchanged, "spec": {"holderIdentity": ""}}))?;
+        }
+        Ok(())
+    };
+    for component in components {
+        if let Err(error) = release(component) {
+            log::say(&format!("the lease of {component} is left to run out: {error:#}"));
+        }
+    }
 }
 
 fn agent_arguments(spec: &NodeSpec, role: Role) -> Vec<&'static str> {

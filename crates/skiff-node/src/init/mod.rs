@@ -8,11 +8,11 @@ mod images;
 mod kernel;
 mod kubeadm;
 mod kubelet;
-mod kubernetes;
+pub mod kubernetes;
 mod log;
-mod manifests;
+pub mod manifests;
+mod migration;
 mod network;
-mod pod_ranges;
 pub mod processes;
 pub mod reaper;
 mod seed;
@@ -21,10 +21,8 @@ pub mod status;
 mod storage;
 mod supervisor;
 mod system;
-mod timers;
 mod userland;
 
-use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,8 +35,8 @@ use skiff_spec::node::{NodeSpec, Status};
 use skiff_spec::plan::Role;
 
 use self::supervisor::{Definition, Supervisor};
-use crate::net::balancer::{AtFirst, Balancer, Health};
-use crate::net::relay::{listens, on_every_address};
+use crate::net::balancer;
+use crate::net::relay::listens;
 
 /// How long a worker waits for the API server to open its port. From then on the server leaves a core free, and
 /// needs longer than a worker does.
@@ -77,16 +75,16 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     status::update(|status| status.addresses.clone_from(&addresses));
     let credentials = Credentials::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))?;
     if role == Role::LoadBalancer {
-        let servers = spec.plan.control_planes().map(|node| format!("{}:{}", node.name, layout::API_PORT));
-        let bind = || on_every_address(|address| TcpListener::bind((address, layout::API_PORT)));
-        return Balancer::new(servers.collect(), &credentials, &[], Health::Ready)?
-            .listen(bind, AtFirst::StayOpen);
+        return balancer::serve(credentials, || {
+            let spec = read_spec()?;
+            Ok(spec.plan.control_planes().map(|node| format!("{}:{}", node.name, layout::API_PORT)).collect())
+        });
     }
 
     kernel::prepare()?;
     userland::prepare()?;
     let cgroups = kernel::prepare_cgroups()?;
-    let legacy_iptables = network::prepare(&spec)?;
+    network::prepare(&spec)?;
     let snapshotter = storage::choose_snapshotter(spec.snapshotter.as_deref())?;
     supervisor.listen()?;
 
@@ -110,18 +108,9 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     }
     images::import(role, &containerd::configured_snapshotter().unwrap_or(snapshotter))?;
 
-    status::stage("running kubeadm");
-    let facts = facts::gather(addresses, cgroups.as_ref(), legacy_iptables)?;
-    kubeadm::configure(&spec, &facts)?;
-    let api_server = match (role, facts.addresses.first(), spec.plan.api_node()) {
-        (Role::Worker, _, Some(node)) => format!("{}:{}", node.name, layout::API_PORT),
-        (_, address, _) => {
-            SocketAddr::new(*address.context("the node has no address")?, layout::API_PORT).to_string()
-        }
-    };
-    status::update(|status| status.facts = Some(facts));
-
-    kubernetes::start(supervisor, &spec, role, &api_server, &credentials)
+    let facts = facts::gather(addresses, cgroups.as_ref())?;
+    status::update(|status| status.facts = Some(facts.clone()));
+    kubernetes::start(supervisor, &spec, role, &facts, credentials)
 }
 
 fn read_spec() -> Result<NodeSpec> {

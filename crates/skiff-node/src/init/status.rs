@@ -40,7 +40,7 @@ pub fn print(configured: bool) -> Result<()> {
     let read = || serde_json::from_slice::<Status>(&std::fs::read(layout::STATUS).ok()?).ok();
     if configured {
         wait_until(Duration::from_secs(2), || {
-            read().is_some_and(|status| status.facts.is_some() || status.failure.is_some())
+            read().is_some_and(|status| status.stage == Status::RUNNING || status.failure.is_some())
         });
     }
     let status = read().unwrap_or_else(|| Status { stage: "starting".into(), ..Status::default() });

@@ -42,22 +42,37 @@ struct Service {
     changed: Condvar,
 }
 
+/// Starts a service in its own way.
+type Starter = Box<dyn FnOnce(&Supervisor) -> Result<()> + Send>;
+
 #[derive(Default)]
 pub struct Supervisor {
+    starters: Mutex<BTreeMap<&'static str, Starter>>,
     services: Mutex<BTreeMap<&'static str, Arc<Service>>>,
 }
 
 impl Supervisor {
     /// Starts a service, and returns once it is ready.
     pub fn add(&self, definition: Definition) -> Result<()> {
+        let name = definition.name;
+        self.register(definition)?;
+        self.handle(&Request::Start(name.into()))
+    }
+
+    /// Has `starter` answer the next `systemctl start` of the service `name`.
+    pub fn on_next_start(&self, name: &'static str, starter: Starter) {
+        self.starters.lock().unwrap_or_else(PoisonError::into_inner).insert(name, starter);
+    }
+
+    /// Makes a service known, and leaves it stopped.
+    pub fn register(&self, definition: Definition) -> Result<()> {
         let service = Arc::new(Service { definition, state: Mutex::default(), changed: Condvar::new() });
         self.services
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .insert(service.definition.name, Arc::clone(&service));
-        let kept = Arc::clone(&service);
-        std::thread::Builder::new().spawn(move || kept.keep_running())?;
-        service.start()
+        std::thread::Builder::new().spawn(move || service.keep_running())?;
+        Ok(())
     }
 
     pub fn handle(&self, request: &Request) -> Result<()> {
@@ -95,7 +110,15 @@ impl Supervisor {
         client.set_read_timeout(Some(Duration::from_secs(5)))?;
         let mut line = String::new();
         BufReader::new(client).read_line(&mut line)?;
-        let reply: Reply = self.handle(&serde_json::from_str(&line)?).map_err(|error| format!("{error:#}"));
+        let request = serde_json::from_str(&line)?;
+        let starter = match &request {
+            Request::Start(name) | Request::Restart(name) => {
+                self.starters.lock().unwrap_or_else(PoisonError::into_inner).remove(name.as_str())
+            }
+            Request::Stop(_) => None,
+        };
+        let done = starter.map_or_else(|| self.handle(&request), |starter| starter(self));
+        let reply: Reply = done.map_err(|error| format!("{error:#}"));
         Ok(writeln!(client, "{}", serde_json::to_string(&reply)?)?)
     }
 }

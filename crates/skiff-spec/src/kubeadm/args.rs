@@ -25,18 +25,15 @@ pub(super) fn read(args: &Value) -> Vec<(String, Option<String>)> {
 }
 
 pub(super) fn get(args: &Value, name: &str) -> Option<String> {
-    read(args).into_iter().find(|(other, _)| other == name)?.1
+    read(args).into_iter().rfind(|(other, _)| other == name)?.1
 }
 
-/// Sets or removes each flag of `patch`, and leaves `args` in the form that `version` takes.
+/// Sets or removes each flag of `patch`, which may repeat one in v1beta4, and leaves `args` in the form that `version` takes.
 pub(super) fn merge(args: &mut Value, patch: &Value, version: Version) {
     let mut flags = read(args);
-    for (name, value) in read(patch) {
-        match flags.iter_mut().find(|(other, _)| *other == name) {
-            Some(flag) => flag.1 = value,
-            None => flags.push((name, value)),
-        }
-    }
+    let patch = read(patch);
+    flags.retain(|(name, _)| patch.iter().all(|(other, _)| other != name));
+    flags.extend(patch);
     let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));
     *args = if version.is_v1beta4() {
         flags.map(|(name, value)| json!({ "name": name, "value": value })).collect()

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{Documents, Target, patch};
-use crate::layout::{ADMIN_KUBECONFIG, API_PORT, CONTAINERD_SOCKET};
+use crate::layout::{API_PORT, CONTAINERD_SOCKET, DISCOVERY_KUBECONFIG};
 use crate::node::SystemImages;
-use crate::plan::{Flavor, IpFamily, ProxyMode, Role};
+use crate::plan::{IpFamily, ProxyMode, Role};
 
 /// At the default request rate, components spend their first seconds waiting for themselves.
 const API_QPS: u32 = 500;
@@ -36,7 +36,6 @@ fn cluster(target: Target<'_>) -> Value {
     let Target { plan, version, .. } = target;
     let gates = (!plan.feature_gates.is_empty()).then(|| pairs(&plan.feature_gates));
     let ipv6 = plan.networking.ip_family == IpFamily::Ipv6;
-    let alone = target.has_one_control_plane();
     let endpoint = plan.api_node().unwrap_or(target.first_control_plane);
     json!({
         "apiVersion": version.api_version(),
@@ -44,8 +43,6 @@ fn cluster(target: Target<'_>) -> Value {
         "kubernetesVersion": target.facts.kubernetes_version,
         "clusterName": plan.name,
         "controlPlaneEndpoint": format!("{}:{API_PORT}", endpoint.name),
-        "featureGates": (!version.is_v1beta4()).then(|| json!({ "PublicKeysECDSA": true })),
-        "encryptionAlgorithm": version.is_v1beta4().then_some("ECDSA-P256"),
         "networking": {
             "dnsDomain": "cluster.local",
             "podSubnet": joined(&plan.networking.pod_subnets),
@@ -56,7 +53,6 @@ fn cluster(target: Target<'_>) -> Value {
             "extraArgs": {
                 "runtime-config": pairs(&plan.runtime_config),
                 "feature-gates": gates,
-                "watch-cache-sizes": super::watch_cache::sizes(),
             },
         },
         "controllerManager": { "extraArgs": {
@@ -65,19 +61,12 @@ fn cluster(target: Target<'_>) -> Value {
             "bind-address": ipv6.then_some("::"),
             "kube-api-qps": API_QPS,
             "kube-api-burst": API_BURST,
-            "leader-elect": alone.then_some(false),
         } },
         "scheduler": { "extraArgs": {
             "feature-gates": gates,
             "bind-address": ipv6.then_some("::1"),
-            "leader-elect": alone.then_some(false),
         } },
-        "etcd": { "local": { "extraArgs": {
-            // A lone member waits out one election time-out before it serves, and wakes for every heartbeat.
-            "heartbeat-interval": alone.then_some(30),
-            "election-timeout": alone.then_some(150),
-            "unsafe-no-fsync": plan.ephemeral.then_some(true),
-        } } },
+        "etcd": plan.ephemeral.then(|| json!({ "local": { "extraArgs": { "unsafe-no-fsync": true } } })),
     })
 }
 
@@ -114,13 +103,13 @@ fn join(target: Target<'_>) -> Result<Value> {
         "apiVersion": target.version.api_version(),
         "kind": "JoinConfiguration",
         "controlPlane": (target.node.role == Role::ControlPlane).then_some(control_plane),
-        "discovery": { "file": { "kubeConfigPath": ADMIN_KUBECONFIG } },
+        "discovery": { "file": { "kubeConfigPath": DISCOVERY_KUBECONFIG } },
         "nodeRegistration": registration(target),
         "skipPhases": ["preflight"],
     }))
 }
 
-pub(super) fn api_endpoint(target: Target<'_>) -> Result<Value> {
+fn api_endpoint(target: Target<'_>) -> Result<Value> {
     let address =
         target.facts.addresses.first().with_context(|| format!("{} has no address", target.node.name))?;
     Ok(json!({ "advertiseAddress": address, "bindPort": API_PORT }))
@@ -142,10 +131,6 @@ fn kubelet(Target { plan, facts, version, .. }: Target<'_>) -> Value {
     if facts.user_namespace {
         gates.insert("KubeletInUserNamespace".to_owned(), true);
     }
-    let storage_is_a_field = version.minor >= 25;
-    if facts.no_storage_accounting && !storage_is_a_field {
-        gates.insert("LocalStorageCapacityIsolation".to_owned(), false);
-    }
     let ipv6_wildcard = (plan.networking.ip_family == IpFamily::Ipv6).then_some("::");
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -158,17 +143,16 @@ fn kubelet(Target { plan, facts, version, .. }: Target<'_>) -> Value {
         "cgroupsPerQOS": facts.no_cgroups.then_some(false),
         // kubeadm would drop an empty list.
         "enforceNodeAllocatable": facts.no_cgroups.then_some(["none"]),
-        "localStorageCapacityIsolation": (facts.no_storage_accounting && storage_is_a_field).then_some(false),
-        "failCgroupV1": (version.minor >= 31).then_some(false),
+        "localStorageCapacityIsolation": facts.no_storage_accounting.then_some(false),
+        // The default changed to true in Kubernetes 1.35.
+        "failCgroupV1": (version.minor >= 35).then_some(false),
         "failSwapOn": false,
         // The disk is the host's: its filling up is no reason to evict pods or drop loaded images.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": { "nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%" },
         // Lowering the score takes CAP_SYS_RESOURCE.
         "oomScoreAdj": 0,
-        "rotateCertificates": true,
         "serverTLSBootstrap": true,
-        "resolvConf": "/etc/resolv.conf",
         "kubeAPIQPS": API_QPS,
         "kubeAPIBurst": API_BURST,
     })
@@ -183,7 +167,7 @@ fn proxy(Target { plan, facts, .. }: Target<'_>) -> Value {
         "kind": "KubeProxyConfiguration",
         "mode": mode,
         "featureGates": (!plan.feature_gates.is_empty()).then_some(&plan.feature_gates),
-        "iptables": { "minSyncPeriod": if plan.flavor == Flavor::Kind { "1s" } else { "100ms" } },
+        "iptables": { "minSyncPeriod": "1s" },
         "conntrack": {
             "maxPerCore": 0,
             "tcpBeLiberal": (mode == ProxyMode::Nftables && !facts.user_namespace).then_some(true),

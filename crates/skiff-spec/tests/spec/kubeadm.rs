@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use skiff_spec::kubeadm::{Rendered, check, render};
-use skiff_spec::node::{Facts, NodeSpec};
+use skiff_spec::node::Facts;
 use skiff_spec::plan::{NodeSize, Options, Plan};
 use skiff_spec::yaml;
 
@@ -12,13 +12,31 @@ const V1BETA3: &str = "v1.34.3";
 const V1BETA4: &str = "v1.36.1";
 const FIRST: &str = "kind-control-plane";
 
-fn rendered(plan: &Plan, node: &str, version: &str) -> Rendered {
-    render(&node_spec(plan, node), &facts(version)).unwrap()
+/// What a node's kubeadm is given.
+struct Documents {
+    cluster: Value,
+    init: Value,
+    join: Value,
+    kubelet: Value,
+    kube_proxy: Value,
+    rest: Rendered,
 }
 
-/// The InitConfiguration, ClusterConfiguration and KubeletConfiguration that the node's kubeadm gets.
-fn local(rendered: &Rendered) -> [Value; 3] {
-    yaml::parse_all(&rendered.local).unwrap().try_into().unwrap()
+fn rendered(plan: &Plan, node: &str, version: &str) -> Documents {
+    rendered_from(plan, node, &facts(version))
+}
+
+fn rendered_from(plan: &Plan, node: &str, facts: &Facts) -> Documents {
+    let rest = render(&node_spec(plan, node), facts).unwrap();
+    let all = yaml::parse_all(&rest.config).unwrap();
+    let [cluster, init, join, kubelet, kube_proxy] =
+        ["Cluster", "Init", "Join", "Kubelet", "KubeProxy"].map(|kind| {
+            all.iter()
+                .find(|document| document["kind"] == format!("{kind}Configuration"))
+                .cloned()
+                .unwrap_or_default()
+        });
+    Documents { cluster, init, join, kubelet, kube_proxy, rest }
 }
 
 /// A config's line with these merge patches.
@@ -37,8 +55,7 @@ fn config_fields_reach_the_components() {
         "featureGates: {B: false, A: true}\nruntimeConfig: {api/alpha: true}\n\
          networking: {kubeProxyMode: nftables}\nnodes: [{labels: {a: b, c: d}}]",
     );
-    let rendered = rendered(&plan, FIRST, V1BETA3);
-    let [init, cluster, kubelet] = local(&rendered);
+    let Documents { init, cluster, kubelet, kube_proxy, .. } = rendered(&plan, FIRST, V1BETA3);
     let flags = json!({ "node-ip": "172.18.0.2", "node-labels": "a=b,c=d",
                         "provider-id": "kind://docker/kind/kind-control-plane" });
     assert_eq!(init["nodeRegistration"]["kubeletExtraArgs"], flags);
@@ -51,15 +68,13 @@ fn config_fields_reach_the_components() {
         json!({ "imageRepository": "registry.k8s.io/coredns", "imageTag": "v1.12.1" })
     );
     assert_eq!(kubelet["featureGates"], json!({ "A": true, "B": false }));
-    let proxy = rendered.kube_proxy.unwrap();
-    assert_eq!((&proxy["mode"], &proxy["clusterCIDR"]), (&json!("nftables"), &json!("10.244.0.0/16")));
-    assert_eq!(yaml::parse_all(&rendered.kind_conf).unwrap().len(), 5);
+    assert_eq!(kube_proxy["mode"], "nftables");
 }
 
 #[test]
 fn flags_merge_by_name_in_either_form() {
     let plan = planned(&merge_patches(&["kind: ClusterConfiguration\nmetadata: {name: config}\n\
-         apiServer: {extraArgs: {v: 2, runtime-config: null, watch-cache-sizes: null}, \
+         apiServer: {extraArgs: {v: 2, runtime-config: null}, \
          certSANs: [localhost, a.test]}\n---\n\
          kind: ClusterConfiguration\napiServer: {extraArgs: [{name: v, value: '4'}]}"]));
     for (version, flags) in
@@ -73,14 +88,24 @@ fn flags_merge_by_name_in_either_form() {
 }
 
 #[test]
+fn v1beta4_keeps_a_flag_that_one_patch_repeats() {
+    let issuers = json!([{ "name": "service-account-issuer", "value": "a" }, { "name": "service-account-issuer", "value": "b" }]);
+    let patch = json!({ "kind": "ClusterConfiguration", "scheduler": { "extraArgs": issuers } }).to_string();
+    let plan = planned(&merge_patches(&[&patch, &patch]));
+    assert_eq!(rendered(&plan, FIRST, V1BETA4).cluster["scheduler"]["extraArgs"], issuers);
+}
+
+#[test]
 fn patches_apply_in_kinds_order() {
     let merge = |phase: &str| merge_patches(&[&format!("kind: InitConfiguration\nskipPhases: [{phase}]")]);
     let append = |phase: &str| {
         json_patch("InitConfiguration", &format!("- {{op: add, path: /skipPhases/-, value: {phase}}}"))
     };
-    let phases = |body: String| rendered(&planned(&body), FIRST, V1BETA3).skip_phases;
-    assert_eq!(phases(format!("{}{}nodes:\n- {}", append("b"), merge("a"), append("c"))), ["a", "b", "c"]);
-    assert_eq!(phases(format!("{}nodes:\n- {}  {}", append("a"), append("c"), merge("b"))), ["b", "c"]);
+    let phases = |body: String| rendered(&planned(&body), FIRST, V1BETA3).init["skipPhases"].take();
+    let all = phases(format!("{}{}nodes:\n- {}", append("b"), merge("a"), append("c")));
+    assert_eq!(all, json!(["a", "b", "c", "preflight"]));
+    let replaced = phases(format!("{}nodes:\n- {}  {}", append("a"), append("c"), merge("b")));
+    assert_eq!(replaced, json!(["b", "c", "preflight"]));
 }
 
 #[test]
@@ -93,13 +118,12 @@ fn other_nodes_follow_their_join_configuration_and_the_first_nodes_kubelet() {
          nodeRegistration: {kubeletExtraArgs: {node-labels: x=y}, taints: [{key: k, effect: NoExecute}]}",
     ]);
     let plan = planned(&format!("nodes:\n- {first}- role: worker\n  {worker}"));
-    let [init, _, kubelet] = local(&rendered(&plan, "kind-worker", V1BETA3));
-    let flags = &init["nodeRegistration"]["kubeletExtraArgs"];
+    let Documents { join, kubelet, rest, .. } = rendered(&plan, "kind-worker", V1BETA3);
+    let flags = &join["nodeRegistration"]["kubeletExtraArgs"];
     assert_eq!((&flags["node-labels"], &flags["v"]), (&json!("x=y"), &Value::Null));
-    assert_eq!(init["patches"]["directory"], "/p");
-    assert_eq!(init["localAPIEndpoint"]["advertiseAddress"], "172.18.0.2");
+    assert_eq!(rest.user_patches, Some("/p".into()));
     assert_eq!(kubelet["maxPods"], 7);
-    assert_eq!(kubelet["registerWithTaints"], json!([{ "key": "k", "effect": "NoExecute" }]));
+    assert_eq!(join["nodeRegistration"]["taints"], json!([{ "key": "k", "effect": "NoExecute" }]));
     let warnings = check(&plan, V1BETA3).unwrap();
     assert_eq!(warnings.len(), 2, "{warnings:?}");
     assert!(
@@ -109,43 +133,37 @@ fn other_nodes_follow_their_join_configuration_and_the_first_nodes_kubelet() {
 }
 
 #[test]
-fn a_control_plane_is_tainted_unless_it_is_alone_or_patched() {
-    let taints = |body: &str| rendered(&planned(body), FIRST, V1BETA3).taints;
-    let two = "nodes: [{}, {role: worker}]\n";
-    assert_eq!(
-        taints(two),
-        [json!({ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" })]
-    );
-    assert!(taints("").is_empty());
-    let cleared = merge_patches(&["kind: InitConfiguration\nnodeRegistration: {taints: []}"]);
-    assert!(taints(&format!("{two}{cleared}")).is_empty());
+fn only_a_lone_control_plane_loses_kubeadms_taint() {
+    let taints =
+        |body: &str| rendered(&planned(body), FIRST, V1BETA3).init["nodeRegistration"]["taints"].take();
+    assert_eq!(taints("nodes: [{}, {role: worker}]"), Value::Null);
+    assert_eq!(taints(""), json!([]));
+    let own = "kind: InitConfiguration\nnodeRegistration: {taints: [{key: a}, {key: node-role.kubernetes.io/control-plane}]}";
+    assert_eq!(taints(&merge_patches(&[own])), json!([{ "key": "a" }]));
 }
 
 #[test]
-fn etcd_peers_know_each_other_by_name() {
-    let spec = NodeSpec { joins_etcd: true, ..node_spec(&planned("nodes: [{}, {}]"), "kind-control-plane2") };
-    let rendered = render(&spec, &facts(V1BETA3)).unwrap();
-    let [_, cluster, _] = local(&rendered);
-    let flags = &cluster["etcd"]["local"]["extraArgs"];
+fn a_node_joins_with_skiffs_token_whatever_a_patch_says() {
+    let patch =
+        "kind: JoinConfiguration\ndiscovery: {bootstrapToken: {token: abcdef.0123456789abcdef}, timeout: 9m}";
+    let plan = planned(&format!("nodes: [{{}}, {{}}]\n{}", merge_patches(&[patch])));
+    let Documents { join, cluster, .. } = rendered(&plan, "kind-control-plane2", V1BETA3);
     assert_eq!(
-        flags["initial-cluster"],
-        "kind-control-plane=https://kind-control-plane:2380,kind-control-plane2=https://kind-control-plane2:2380"
+        join["discovery"],
+        json!({ "file": { "kubeConfigPath": "/etc/skiff/discovery.conf" }, "timeout": "9m" })
     );
-    assert_eq!(flags["initial-advertise-peer-urls"], "https://kind-control-plane2:2380");
-    assert_eq!(flags["initial-cluster-state"], "existing");
+    assert_eq!(join["controlPlane"]["localAPIEndpoint"]["advertiseAddress"], "172.18.0.2");
     assert_eq!(cluster["controlPlaneEndpoint"], "kind-external-load-balancer:6443");
-    assert_eq!(cluster["scheduler"]["extraArgs"].get("leader-elect"), None);
-    assert!(!rendered.cluster.to_string().contains("kind-control-plane2"));
 }
 
 #[test]
 fn etcd_patches_written_for_kind_hold() {
-    let etcd = |body: String| rendered(&planned(&body), FIRST, V1BETA3).cluster["etcd"].take();
-    let merged =
-        |fields: &str| etcd(merge_patches(&[&format!("kind: ClusterConfiguration\netcd: {fields}")]));
-    assert_eq!(merged("{external: {endpoints: [x]}}"), json!({ "external": { "endpoints": ["x"] } }));
-    let slow = merged("{local: {extraArgs: {heartbeat-interval: '200'}}}");
-    assert_eq!(slow["local"]["extraArgs"].get("election-timeout"), None);
+    let etcd = |body: String| {
+        let plan = plan_with(&body, Options { ephemeral: true, ..options() }).unwrap();
+        rendered(&plan, FIRST, V1BETA3).cluster["etcd"].take()
+    };
+    let external = etcd(merge_patches(&["kind: ClusterConfiguration\netcd: {external: {endpoints: [x]}}"]));
+    assert_eq!(external, json!({ "external": { "endpoints": ["x"] } }));
     let replaced = etcd(json_patch("ClusterConfiguration", "- {op: add, path: /etcd, value: {local: {}}}"));
     assert_eq!(replaced["local"]["imageTag"], "3.5.16");
 }
@@ -155,8 +173,10 @@ fn a_nodes_size_is_what_its_kubelet_offers() {
     let size = NodeSize { milli_cpus: Some(1500), memory_bytes: Some(2 << 30) };
     let body = merge_patches(&["kind: KubeletConfiguration\nsystemReserved: {cpu: 100m}"]);
     let rendered = rendered(&plan_with(&body, Options { size, ..options() }).unwrap(), FIRST, V1BETA3);
-    let [_, _, kubelet] = local(&rendered);
-    assert_eq!(kubelet["systemReserved"], json!({ "cpu": "6600m", "memory": (14u64 << 30).to_string() }));
+    assert_eq!(
+        rendered.rest.patches["kubeletconfiguration"]["systemReserved"],
+        json!({ "cpu": "6600m", "memory": (14u64 << 30).to_string() })
+    );
     assert_eq!(rendered.kubelet["systemReserved"], json!({ "cpu": "100m" }));
 }
 
@@ -164,20 +184,22 @@ fn a_nodes_size_is_what_its_kubelet_offers() {
 fn a_restricted_host_changes_the_kubelet_and_kube_proxy() {
     let facts =
         Facts { no_cgroups: true, user_namespace: true, no_storage_accounting: true, ..facts(V1BETA3) };
-    let Rendered { kubelet, kube_proxy, .. } = render(&node_spec(&planned(""), FIRST), &facts).unwrap();
+    let Documents { kubelet, kube_proxy, .. } = rendered_from(&planned(""), FIRST, &facts);
     assert_eq!(kubelet["cgroupsPerQOS"], false);
     assert_eq!(kubelet["enforceNodeAllocatable"], json!(["none"]));
     assert_eq!(kubelet["localStorageCapacityIsolation"], false);
     assert_eq!(kubelet["featureGates"]["KubeletInUserNamespace"], true);
-    assert_eq!(kube_proxy.unwrap()["conntrack"]["tcpEstablishedTimeout"], "0s");
+    assert_eq!(kube_proxy["conntrack"]["tcpEstablishedTimeout"], "0s");
 }
 
 #[test]
-fn kube_proxy_can_be_left_out() {
-    let skipped = merge_patches(&["kind: InitConfiguration\nskipPhases: [addon/kube-proxy]"]);
-    for body in ["networking: {kubeProxyMode: none}", &skipped] {
-        assert_eq!(rendered(&planned(body), FIRST, V1BETA3).kube_proxy, None);
-    }
+fn kubeadms_add_ons_can_be_left_out() {
+    let Documents { init, kube_proxy, rest, .. } =
+        rendered(&planned("networking: {kubeProxyMode: none}"), FIRST, V1BETA3);
+    assert_eq!((&init["skipPhases"], kube_proxy), (&json!(["preflight", "addon/kube-proxy"]), Value::Null));
+    assert!(rest.has_dns);
+    let skipped = merge_patches(&["kind: InitConfiguration\nskipPhases: [addon/coredns]"]);
+    assert!(!rendered(&planned(&skipped), FIRST, V1BETA3).rest.has_dns);
 }
 
 #[test]
@@ -231,7 +253,7 @@ fn a_directory_of_configs_renders() {
         let plan = plan_file(&std::fs::read(path).unwrap(), options()).unwrap();
         for version in [V1BETA3, V1BETA4] {
             check(&plan, version).unwrap().iter().for_each(|warning| println!("  {version}: {warning}"));
-            plan.kubernetes_nodes().for_each(|node| _ = local(&rendered(&plan, &node.name, version)));
+            plan.kubernetes_nodes().for_each(|node| _ = rendered(&plan, &node.name, version));
         }
     }
 }

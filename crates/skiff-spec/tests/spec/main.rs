@@ -67,7 +67,7 @@ fn node_spec(plan: &Plan, name: &str) -> NodeSpec {
         provider: ProviderKind::Docker,
         env: Default::default(),
         snapshotter: None,
-        joins_etcd: false,
+        in_made_cluster: false,
         masquerading_bridge: false,
     }
 }

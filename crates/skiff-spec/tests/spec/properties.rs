@@ -75,16 +75,16 @@ proptest! {
     }
 
     #[test]
-    fn any_merge_patch_leaves_three_local_documents(
+    fn any_merge_patch_leaves_five_documents(
         kind in "(Cluster|Init|Join|Kubelet|KubeProxy)Configuration",
-        key in "etcd|nodeRegistration|systemReserved|registerWithTaints|networking|controlPlane|ipvs|skipPhases",
+        key in "etcd|nodeRegistration|systemReserved|registerWithTaints|networking|controlPlane|ipvs|skipPhases|patches|discovery",
         value in value("local|external|extraArgs|kubeletExtraArgs|certSANs|taints|name|value|cpu".boxed()),
     ) {
         let mut plan = planned("nodes: [{}, {}]");
         plan.kubeadm_patches.merge.push(yaml::to_string(&json!({ "kind": kind, key: value })).unwrap());
         for node in plan.kubernetes_nodes() {
             let rendered = kubeadm::render(&node_spec(&plan, &node.name), &facts("v1.34.3")).unwrap();
-            prop_assert_eq!(yaml::parse_all(&rendered.local).unwrap().len(), 3);
+            prop_assert_eq!(yaml::parse_all(&rendered.config).unwrap().len(), 5);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use skiff_testkit::{BUSYBOX, Cluster};
+use skiff_testkit::{BUSYBOX, Cluster, eventually, seconds};
 
 use super::{items, node_addresses};
 
@@ -49,29 +49,62 @@ pub fn kubeadm_objects(cluster: &Cluster) {
     assert_eq!(version["serverVersion"]["gitVersion"], version["clientVersion"]["gitVersion"]);
 }
 
-/// The pods that skiff made ahead of their controllers are neither orphans nor replaced.
-pub fn first_pods_are_adopted(cluster: &Cluster) {
-    let system = |args: &[&str]| cluster.get(&[&["--namespace=kube-system"], args].concat());
-    for workload in ["daemonset/kube-proxy", "deployment/coredns"] {
-        cluster.kubectl(&["--namespace=kube-system", "rollout", "status", "--timeout=2m", workload]).ok();
+/// Controllers make their own objects, and kubelets report their own status.
+pub fn skiff_impersonates_nobody(cluster: &Cluster) {
+    let kinds = "nodes,pods,replicasets,serviceaccounts,leases";
+    let objects = cluster.get(&[kinds, "--namespace=kube-system", "--show-managed-fields"]);
+    for object in items(&objects) {
+        let writers = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+        let ours: Vec<_> = writers.filter(|entry| entry["manager"] == "skiff").collect();
+        assert!(ours.is_empty(), "{}: {ours:#?}", object["metadata"]["name"]);
     }
-    let owned = system(&["pods,replicasets", "--selector=k8s-app in (kube-proxy, kube-dns)"]);
-    assert_eq!(items(&owned).len(), cluster.nodes().len() + 2, "{owned:#}");
-    for object in items(&owned) {
-        assert_eq!(object["metadata"]["ownerReferences"][0]["controller"], true, "{object:#}");
-    }
-    let made = system(&["events", "--field-selector=reason=SuccessfulCreate"]);
-    assert!(items(&made).is_empty(), "{made:#}");
-
+    let made =
+        cluster.get(&["events", "--namespace=kube-system", "--field-selector=reason=SuccessfulCreate"]);
+    let makers: BTreeSet<_> =
+        items(&made).iter().filter_map(|event| event["source"]["component"].as_str()).collect();
+    assert!(
+        makers.contains("daemonset-controller") && makers.contains("replicaset-controller"),
+        "{makers:?}"
+    );
     let nodes = cluster.get(&["nodes"]);
     let ranges: BTreeSet<_> =
         items(&nodes).iter().filter_map(|node| node["spec"]["podCIDR"].as_str()).collect();
     assert_eq!(ranges.len(), items(&nodes).len(), "{ranges:?}");
 }
 
+pub fn kubeadm_commands(cluster: &Cluster) {
+    let kubeadm = |args: &str| cluster.node_exec(&cluster.node("control-plane"), &format!("kubeadm {args}"));
+    assert!(kubeadm("token create --print-join-command").ok().contains("--discovery-token-ca-cert-hash"));
+    let expiry = kubeadm("certs check-expiration").ok();
+    assert!(expiry.contains("apiserver-kubelet-client") && !expiry.contains("MISSING"), "{expiry}");
+    // Its health check gives a Job 15 seconds, which the other checks' load may use up.
+    let version = kubeadm("version --output=short").ok();
+    let plan =
+        eventually(seconds(120), "an upgrade plan", || kubeadm(&format!("upgrade plan {version}")).attempt());
+    assert!(plan.contains(&format!("Cluster version: {}", version.trim().trim_start_matches('v'))), "{plan}");
+}
+
+pub fn dns_neither_rewrites_nor_caches_cluster_names(cluster: &Cluster) {
+    let lookup = |name: &str| cluster.exec(super::CLIENT, &format!("nslookup -type=a {name}"));
+    lookup("kubernetes.default.").fails();
+    let name = "brief.default.svc.cluster.local";
+    cluster.kubectl(&["create", "service", "clusterip", "brief", "--tcp=80"]).ok();
+    let corefile = &cluster.get(&["configmap/coredns", "--namespace=kube-system"])["data"]["Corefile"];
+    let corefile = corefile.as_str().unwrap();
+    assert!(!corefile.contains("cache") || corefile.contains("disable success"), "{corefile}");
+    eventually(seconds(30), "the name to resolve", || lookup(name).attempt());
+}
+
 pub fn access_control(cluster: &Cluster) {
     cluster
         .kubectl(&["get", "secrets", "--as=system:serviceaccount:default:default"])
+        .fails()
+        .says("Forbidden");
+
+    let as_node = ["--as=system:node:nobody", "--as-group=system:nodes", "--namespace=kube-system"];
+    cluster
+        .kubectl(&["get", "configmaps", "--field-selector=metadata.name=coredns"])
+        .args(as_node)
         .fails()
         .says("Forbidden");
 

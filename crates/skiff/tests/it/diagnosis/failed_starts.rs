@@ -53,7 +53,6 @@ fn a_crash_that_the_catalogue_does_not_know() {
         .says("--apiserver-count");
 }
 
-/// DNS works without it, since the system's first pods are given their nodes.
 #[test]
 fn a_scheduler_that_cannot_start() {
     let host = Host::new();

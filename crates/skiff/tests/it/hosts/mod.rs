@@ -13,6 +13,8 @@ fn working_cluster<'h>(host: &'h skiff_testkit::Host, create: Cmd) -> (Cluster<'
     let created = create.deadline(seconds(900)).run();
     assert!(created.success(), "{created}");
     cluster.run_pod("probe", "sleep 1d");
-    assert!(cluster.exec("probe", "nslookup kubernetes.default").ok().contains("10.96.0.1"));
+    assert!(
+        cluster.exec("probe", "nslookup kubernetes.default.svc.cluster.local").ok().contains("10.96.0.1")
+    );
     (cluster, created)
 }

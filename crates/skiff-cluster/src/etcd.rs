@@ -1,0 +1,129 @@
+//! The members of the control planes' etcd cluster.
+//!
+//! kubeadm adds each one, as a learner first. skiff reaches etcd through its JSON gateway from inside a node, which
+//! also works while the API server does not.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skiff_provider::NodeFile;
+use skiff_spec::yaml;
+
+use crate::Cluster;
+use crate::wait::Waiter;
+
+const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+const PEER_PORT: u16 = 2380;
+const FORCE_NEW_CLUSTER: &str = "--force-new-cluster";
+/// How long a lone survivor asks for its peer's removal before it takes the peer for dead.
+const PEER_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Deserialize)]
+struct Member {
+    #[serde(rename = "ID")]
+    id: String,
+    /// Empty until the member has started.
+    #[serde(default)]
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(default, rename = "isLearner")]
+    is_learner: bool,
+}
+
+/// The etcd of one running control plane.
+pub(crate) struct Etcd<'a> {
+    cluster: &'a Cluster,
+    node: &'a str,
+}
+
+impl<'a> Etcd<'a> {
+    /// `None` where the user has an etcd of their own.
+    pub fn in_node(cluster: &'a Cluster, node: &'a str) -> Result<Option<Self>> {
+        let found = cluster.run(node, &["sh", "-c", r#"if [ -e "$0" ]; then echo yes; fi"#, MANIFEST])?;
+        Ok((!found.is_empty()).then_some(Self { cluster, node }))
+    }
+
+    /// Has the other members dial this one by name, since its address may change at the next start.
+    pub fn advertise_by_name(&self) -> Result<()> {
+        let members = self.members()?;
+        let own = members.iter().find(|member| member.name == self.node).context("it is no member yet")?;
+        self.call("update", &json!({"ID": own.id, "peerURLs": [peer_url(self.node)]})).map(drop)
+    }
+
+    /// Removes the member of the control plane `other`, however far it got in joining.
+    pub fn remove(&self, waiter: &mut Waiter, other: &str) -> Result<()> {
+        let is_theirs = |member: &&Member| {
+            member.name == other
+                || member.peer_urls.contains(&peer_url(other))
+                || member.is_learner && member.name.is_empty()
+        };
+        let mut failing_since = None;
+        waiter.until(&format!("etcd to give up the member {other}"), || {
+            let members = self.members()?;
+            let Some(member) = members.iter().find(is_theirs) else { return Ok(()) };
+            let Err(refusal) = self.call("remove", &json!({"ID": member.id})) else {
+                bail!("it has been asked to");
+            };
+            // One of two members has no quorum, but it does have every write that was acknowledged.
+            if members.len() == 2 && failing_since.get_or_insert_with(Instant::now).elapsed() > PEER_PATIENCE
+            {
+                self.set_forced(true)?;
+            }
+            Err(refusal)
+        })?;
+        if self.set_forced(false)? {
+            waiter.until("etcd to start as usual", || {
+                let running = self.cluster.run(self.node, &["pgrep", "--list-full", "--exact", "etcd"])?;
+                ensure!(!running.contains(FORCE_NEW_CLUSTER), "it still runs with {FORCE_NEW_CLUSTER}");
+                self.members().map(drop)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Adds or removes the flag with which etcd forgets all other members. Returns whether that was a change.
+    fn set_forced(&self, forced: bool) -> Result<bool> {
+        let mut pod = yaml::parse(&self.cluster.run(self.node, &["cat", MANIFEST])?)?;
+        let command = pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
+        let command = command.with_context(|| format!("{MANIFEST} has no command"))?;
+        if command.iter().any(|flag| flag == FORCE_NEW_CLUSTER) == forced {
+            return Ok(false);
+        }
+        command.retain(|flag| flag != FORCE_NEW_CLUSTER);
+        command.extend(forced.then(|| FORCE_NEW_CLUSTER.into()));
+        let manifest =
+            NodeFile { path: MANIFEST.into(), mode: 0o600, contents: yaml::to_string(&pod)?.into() };
+        self.cluster.provider().write_files(self.node, &[manifest])?;
+        Ok(true)
+    }
+
+    /// As this member knows them, which needs no quorum.
+    fn members(&self) -> Result<Vec<Member>> {
+        serde_json::from_value(self.call("list", &json!({}))?["members"].take())
+            .context("etcd listed no members")
+    }
+
+    fn call(&self, verb: &str, request: &Value) -> Result<Value> {
+        let (url, body) = (format!("https://localhost:2379/v3/cluster/member/{verb}"), request.to_string());
+        #[rustfmt::skip]
+        let curl = [
+            "curl", "--silent", "--show-error", "--max-time", "10", "--noproxy", "*",
+            "--cacert", "/etc/kubernetes/pki/etcd/ca.crt",
+            "--cert", "/etc/kubernetes/pki/etcd/healthcheck-client.crt",
+            "--key", "/etc/kubernetes/pki/etcd/healthcheck-client.key",
+            "--data", &body, &url,
+        ];
+        let printed = self.cluster.run(self.node, &curl)?;
+        let answer: Value =
+            serde_json::from_str(&printed).with_context(|| format!("etcd answered {printed:?}"))?;
+        ensure!(answer["code"].is_null(), "etcd refuses: {}", answer["message"]);
+        Ok(answer)
+    }
+}
+
+fn peer_url(node: &str) -> String {
+    format!("https://{node}:{PEER_PORT}")
+}

@@ -1,0 +1,52 @@
+//! skiff's changes to what kubeadm generates, as kubeadm's own patches.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::Target;
+use crate::plan::{self, Role};
+
+const STATIC_PODS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+pub const KUBELET: &str = "kubeletconfiguration";
+
+/// Strategic merge patches, by target. `kubelet` is the KubeletConfiguration that all nodes share.
+pub(super) fn patches(target: Target<'_>, kubelet: &Value) -> BTreeMap<&'static str, Value> {
+    let mut patches = BTreeMap::new();
+    if target.node.role == Role::ControlPlane {
+        // kubeadm waits ten seconds and then probes 24 times, ten seconds apart. This allows as long in all.
+        let probe = json!({ "initialDelaySeconds": null, "periodSeconds": 1, "failureThreshold": 250 });
+        for name in STATIC_PODS {
+            patches
+                .insert(name, json!({ "spec": { "containers": [{ "name": name, "startupProbe": probe }] } }));
+        }
+    }
+    // kubeadm has had this target since 1.31.
+    if target.is_first() && target.version.minor >= 31 {
+        // A first probe that comes a moment too early would leave the cluster without DNS for ten seconds.
+        // CoreDNS still has to fail for thirty seconds before it is taken out of its Service.
+        let probe = json!({ "periodSeconds": 1, "failureThreshold": 30 });
+        let pod = json!({ "containers": [{ "name": "coredns", "readinessProbe": probe }] });
+        patches.insert("corednsdeployment", json!({ "spec": { "template": { "spec": pod } } }));
+    }
+    let reserved = reserved(target, &kubelet["systemReserved"]);
+    if !reserved.is_empty() {
+        patches.insert(KUBELET, json!({ "systemReserved": reserved }));
+    }
+    patches
+}
+
+/// The kubelet reports the whole machine, so whatever lies beyond the node's size is reserved.
+fn reserved(Target { node, facts, .. }: Target<'_>, already: &Value) -> BTreeMap<&'static str, String> {
+    let beyond = |size: Option<u64>, machine: u64| machine.checked_sub(size?).filter(|beyond| *beyond > 0);
+    let mut reserved = BTreeMap::new();
+    if let Some(beyond) = beyond(node.size.milli_cpus, facts.machine_milli_cpus) {
+        let already = already["cpu"].as_str().and_then(plan::milli_cpus).unwrap_or(0);
+        reserved.insert("cpu", format!("{}m", beyond + already));
+    }
+    if let Some(beyond) = beyond(node.size.memory_bytes, facts.machine_memory_bytes) {
+        let already = already["memory"].as_str().and_then(plan::bytes).unwrap_or(0);
+        reserved.insert("memory", (beyond + already).to_string());
+    }
+    reserved
+}
