@@ -1,12 +1,14 @@
 //! What nodes take over from the host: its proxy and its CAs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine;
 use ipnet::IpNet;
-use skiff_provider::Machine;
+use skiff_provider::{Machine, NodeState};
 use skiff_spec::plan::ProviderKind;
 use skiff_spec::{Reporter, layout};
 
@@ -14,6 +16,64 @@ use crate::Cluster;
 
 const PROXIES: [&str; 2] = ["HTTP_PROXY", "HTTPS_PROXY"];
 const EXCEPTIONS: &str = "NO_PROXY";
+/// How long `start` tries a proxy that its environment does not mention.
+const PROBE_LIMIT: Duration = Duration::from_secs(3);
+
+impl Cluster {
+    /// Gives a stopped cluster the proxy of this command's environment, and says what changed.
+    ///
+    /// An empty variable drops the proxy. An environment that has none of the variables, as under sudo or cron, keeps
+    /// it for as long as it accepts connections.
+    pub(crate) fn follow_host_proxies(&mut self, reporter: &dyn Reporter) -> Result<()> {
+        let wanted = host_proxies(self.record.provider);
+        if wanted == self.record.proxies {
+            return Ok(());
+        }
+        let is_set = |name: &str| std::env::var_os(name).is_some();
+        let is_mentioned = PROXIES.iter().any(|name| is_set(name) || is_set(&name.to_lowercase()));
+        let is_left_open = wanted.is_empty() && !is_mentioned;
+        if self.nodes_in(NodeState::Stopped)?.len() < self.record.plan.nodes.len() {
+            if !is_left_open {
+                reporter
+                    .warn("running nodes keep their proxy settings; run `skiff stop`, then `skiff start`");
+            }
+            return Ok(());
+        }
+        let before = describe(&self.record.proxies);
+        reporter.note(&if !wanted.is_empty() {
+            format!("The nodes' proxy settings have changed; they use {}", describe(&wanted))
+        } else if !is_left_open {
+            format!("The nodes no longer use the proxy {before}")
+        } else if urls(&self.record.proxies).any(accepts_connections) {
+            reporter.note(&format!("The nodes keep the proxy {before}; start with HTTPS_PROXY= to drop it"));
+            return Ok(());
+        } else {
+            format!("The nodes no longer use the proxy {before}, which does not answer")
+        });
+        self.update(|record| record.proxies = wanted)
+    }
+}
+
+fn urls(proxies: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+    PROXIES.iter().filter_map(|name| proxies.get(*name)).map(String::as_str)
+}
+
+/// The proxies' addresses, without their credentials.
+fn describe(proxies: &BTreeMap<String, String>) -> String {
+    let addresses = urls(proxies).filter_map(split).map(|(_, host, port)| format!("{host}:{port}"));
+    Vec::from_iter(addresses.collect::<BTreeSet<_>>()).join(" and ")
+}
+
+fn accepts_connections(url: &str) -> bool {
+    let Some((_, host, port)) = split(url) else { return false };
+    let (address, (verdict, answer)) = (format!("{host}:{port}"), mpsc::channel());
+    // Looking a name up has no time limit of its own.
+    std::thread::spawn(move || {
+        let accepts = |address| TcpStream::connect_timeout(&address, PROBE_LIMIT / 2).is_ok();
+        verdict.send(address.to_socket_addrs().is_ok_and(|mut addresses| addresses.any(accepts)))
+    });
+    answer.recv_timeout(PROBE_LIMIT).unwrap_or(false)
+}
 
 /// The proxy variables by their upper-case names; else those in the engine's client configuration.
 pub fn host_proxies(provider: ProviderKind) -> BTreeMap<String, String> {
@@ -54,8 +114,16 @@ pub fn for_nodes(
 
     let plan = &cluster.record.plan;
     let ranges = [node_ranges, &plan.networking.service_subnets, &plan.networking.pod_subnets].concat();
-    let fixed =
-        ["localhost", "127.0.0.1", "::1", layout::HOST_NAME, ".svc", ".svc.cluster", ".svc.cluster.local"];
+    let fixed = [
+        "localhost",
+        "127.0.0.1",
+        "::1",
+        layout::HOST_NAME,
+        layout::DOCKER_HOST_NAME,
+        ".svc",
+        ".svc.cluster",
+        ".svc.cluster.local",
+    ];
     let exceptions = (env.remove(EXCEPTIONS).into_iter())
         .chain(ranges.iter().map(|range| range.trunc().to_string()))
         .chain(plan.nodes.iter().map(|node| node.name.clone()))
@@ -67,8 +135,8 @@ pub fn for_nodes(
         .collect())
 }
 
-/// For a proxy on loopback: its URL up to the host, and its address.
-fn on_loopback(url: &str) -> Option<(&str, SocketAddr)> {
+/// A proxy's URL up to the host, its host and its port.
+fn split(url: &str) -> Option<(&str, &str, u16)> {
     let start = url.rfind('@').map(|at| at + 1).or_else(|| url.find("://").map(|at| at + 3)).unwrap_or(0);
     let (before, rest) = url.split_at(start);
     let authority = rest.split('/').next()?;
@@ -76,6 +144,12 @@ fn on_loopback(url: &str) -> Option<(&str, SocketAddr)> {
         Some((host, port)) => (host, port.parse().ok()?),
         None => (authority, if before.starts_with("https:") { 443 } else { 80 }),
     };
+    Some((before, host, port))
+}
+
+/// For a proxy on loopback: its URL up to the host, and its address.
+fn on_loopback(url: &str) -> Option<(&str, SocketAddr)> {
+    let (before, host, port) = split(url)?;
     let address: IpAddr = if host.eq_ignore_ascii_case("localhost") {
         Ipv4Addr::LOCALHOST.into()
     } else {

@@ -10,7 +10,7 @@ use skiff_spec::{Reporter, layout, step};
 
 use crate::node_files::NodeFiles;
 use crate::wait::{self, Waiter};
-use crate::{Cluster, Phase, diagnosis, environment};
+use crate::{Cluster, Phase, diagnosis};
 
 impl Cluster {
     pub fn stop(&mut self, reporter: &dyn Reporter) -> Result<()> {
@@ -27,11 +27,7 @@ impl Cluster {
             self.name()
         );
         self.finish_restoring(reporter)?;
-        // A proxy that is set now is likelier to work than the one of the day that the cluster was made.
-        let proxies = environment::host_proxies(self.record.provider);
-        if !proxies.is_empty() && proxies != self.record.proxies {
-            self.update(|record| record.proxies = proxies)?;
-        }
+        self.follow_host_proxies(reporter)?;
         self.power_on(wait, reporter)
     }
 

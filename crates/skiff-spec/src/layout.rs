@@ -63,3 +63,9 @@ pub const VOLUME_DIR: &str = "/var/local-path-provisioner";
 
 /// The name of the host, for nodes and pods.
 pub const HOST_NAME: &str = "host.skiff.internal";
+/// Docker Desktop's name for the host, which set-ups that were written for kind use.
+pub const DOCKER_HOST_NAME: &str = "host.docker.internal";
+/// Where an engine's nodes reach the resolver that runs on the host's network. It is in the volume that they share.
+pub const HOST_RESOLVER_SOCKET: &str = "/skiff/resolver.sock";
+/// Where that resolver's container sees the host's files.
+pub const HOST_ROOT: &str = "/host";
