@@ -25,6 +25,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["controllers", "hold"] => init::manifests::hold(&[init::manifests::CONTROLLER_MANAGER]),
         ["controllers", "release"] => init::kubernetes::resume_controller_manager(),
         ["resolve", server, name] => net::dns::expect_answer(server, name),
+        ["host-resolver"] => net::dns::serve_host(),
         ["registry"] => serve_registry(),
         ["forward", protocol, listen, target] => net::relay::forward(protocol, listen, target),
         _ => usage(),

@@ -1,8 +1,7 @@
 //! The node's addresses, resolver and packet filter.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -11,15 +10,11 @@ use skiff_spec::node::NodeSpec;
 use skiff_spec::plan::IpFamily;
 
 use super::{log, status, system};
-use crate::net::dns::{Names, Server};
-use crate::net::resolv::{self, Resolver};
+use crate::net::dns::{self, Server};
+use crate::net::resolv::Resolver;
 
 const UPLINK: &str = "eth0";
 const OVERRIDES: &str = "/usr/local/sbin";
-/// Where the node's resolver listens. Pods reach these through their default route, which an engine's resolver on
-/// loopback cannot offer, and they stay the same when the node's address changes.
-const RESOLVER_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 53);
-const RESOLVER_V6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x6b69, 0x6666, 0xffff, 0, 0, 0, 0x53);
 
 /// One address for each of the cluster's families, the primary family's first.
 pub fn addresses(spec: &NodeSpec) -> Result<Vec<IpAddr>> {
@@ -53,33 +48,18 @@ pub fn prepare(spec: &NodeSpec) -> Result<bool> {
     choose_iptables()
 }
 
-struct Outside {
-    upstreams: Vec<IpAddr>,
-}
-
-impl Names for Outside {
-    fn local(&self, name: &str) -> Vec<IpAddr> {
-        resolv::in_hosts_file(name)
-    }
-
-    fn upstreams(&self) -> Vec<IpAddr> {
-        self.upstreams.clone()
-    }
-}
-
+/// Serves on the node's own address, which pods reach under every CNI. They cannot reach an engine's resolver on
+/// loopback, nor a link-local address under Cilium's BPF masquerading (cilium/cilium#36761).
+///
+/// The address may differ at the next start, when the kubelet gives each pod a new sandbox and `resolv.conf`.
 fn serve_dns(spec: &NodeSpec) -> Result<()> {
     let given = Resolver::system();
-    let address: IpAddr = if spec.plan.networking.ip_family == IpFamily::Ipv6 {
-        RESOLVER_V6.into()
-    } else {
-        RESOLVER_V4.into()
-    };
-    let mut netlink = Netlink::open()?;
-    let loopback = netlink.link_index("lo")?;
-    netlink.add_address(loopback, address.into())?;
-    Server::bind(address)?.spawn(Arc::new(Outside { upstreams: given.servers }));
+    let address = *addresses(spec)?.first().context("the node has no address")?;
+    let subnets = Netlink::open()?.addresses()?.into_iter().filter(|it| it.global).map(|it| it.net);
+    Server::bind(address)?.spawn(dns::Node::new(&given, subnets.collect()))?;
     let search = spec.plan.networking.dns_search.clone().unwrap_or(given.search);
-    system::cover("/etc/resolv.conf", &Resolver { servers: vec![address], search }.to_text())
+    let settings = Resolver { servers: vec![address], search, ..Resolver::default() };
+    system::cover("/etc/resolv.conf", &settings.to_text())
 }
 
 /// Keeps packets for a pod that does not exist off the default route. Any route of a pod network's wins over these.

@@ -1,5 +1,6 @@
 //! What people and tools expect to find in a node: its identity, its commands and the host's CAs.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
@@ -11,6 +12,10 @@ use super::system;
 const MACHINE_ID: &str = "/etc/machine-id";
 const PRODUCT_UUID: &str = "/sys/devices/virtual/dmi/id/product_uuid";
 const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// The certificates that are in the bundle only because the host trusts them.
+const ADDED_CAS: &str = "/etc/skiff/added-cas.crt";
+const PEM_BEGIN: &str = "-----BEGIN CERTIFICATE-----\n";
+const PEM_END: &str = "-----END CERTIFICATE-----\n";
 
 pub fn prepare() -> Result<()> {
     identity()?;
@@ -57,9 +62,65 @@ fn commands() -> Result<()> {
 fn trust_host_cas() -> Result<()> {
     let Ok(host) = std::fs::read_to_string(layout::HOST_CAS) else { return Ok(()) };
     let bundle = std::fs::read_to_string(CA_BUNDLE).unwrap_or_default();
-    if !bundle.contains(&host) {
-        // A bundle that the user mounted is theirs, and cannot be replaced.
-        let _ = system::replace(CA_BUNDLE, format!("{bundle}\n{host}").as_bytes(), 0o644);
+    let added = std::fs::read_to_string(ADDED_CAS).ok();
+    let (updated, added) = with_host_cas(&bundle, added.as_deref(), &host);
+    // A bundle that the user mounted is theirs, and cannot be replaced.
+    if updated == bundle || system::replace(CA_BUNDLE, updated.as_bytes(), 0o644).is_ok() {
+        system::replace(ADDED_CAS, added.as_bytes(), 0o644)?;
     }
     Ok(())
+}
+
+/// `bundle` with the certificates of `host` in place of those that were `added` before, and the ones added now.
+/// The image's and the user's own stay.
+fn with_host_cas(bundle: &str, added: Option<&str>, host: &str) -> (String, String) {
+    let ours: HashSet<_> = match added {
+        Some(added) => certificates(added).collect(),
+        // skiff 0.1 kept no list, and put the host's after an empty line.
+        None => {
+            let appended = bundle.split_once("-----\n\n").map_or("", |(_, appended)| appended);
+            let own: HashSet<_> = certificates(&bundle[..bundle.len() - appended.len()]).collect();
+            certificates(host).filter(|it| !own.contains(it) && appended.contains(it)).collect()
+        }
+    };
+    let mut kept = String::new();
+    for piece in bundle.split_inclusive(PEM_END) {
+        if !certificates(piece).any(|certificate| ours.contains(certificate)) {
+            kept.push_str(piece);
+        }
+    }
+    let present: HashSet<_> = certificates(&kept).collect();
+    let missing: String = certificates(host).filter(|it| !present.contains(it)).collect();
+    let separator = if kept.is_empty() || kept.ends_with('\n') { "" } else { "\n" };
+    (format!("{kept}{separator}{missing}"), missing)
+}
+
+fn certificates(pem: &str) -> impl Iterator<Item = &str> {
+    pem.split_inclusive(PEM_END).filter_map(|piece| Some(&piece[piece.rfind(PEM_BEGIN)?..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pem(names: &str) -> String {
+        names.chars().map(|name| format!("{PEM_BEGIN}{name}\n{PEM_END}")).collect()
+    }
+
+    #[test]
+    fn a_ca_that_the_host_drops_goes_and_the_images_and_the_users_stay() {
+        let (bundle, added) = with_host_cas(&pem("ab"), None, &pem("bxy"));
+        assert_eq!((&bundle, &added), (&pem("abxy"), &pem("xy")));
+        assert_eq!(with_host_cas(&(bundle + &pem("u")), Some(&added), &pem("yz")), (pem("abuyz"), pem("yz")));
+    }
+
+    #[test]
+    fn what_the_first_release_appended_counts_as_added() {
+        let (bundle, added) = with_host_cas(&format!("{}\n{}", pem("ab"), pem("bxu")), None, &pem("bx"));
+        assert_eq!(added, pem("x"));
+        assert_eq!(
+            certificates(&with_host_cas(&bundle, Some(&added), "").0).collect::<String>(),
+            pem("abbu")
+        );
+    }
 }

@@ -1,11 +1,27 @@
 //! The small network services that init and the keeper both run.
+//!
+//! Each listener has one thread with an event loop, whatever the number of its clients. The sockets that it opens
+//! are in that thread's network namespace.
 
 pub(crate) mod balancer;
 pub mod dns;
+mod limits;
 pub mod relay;
 pub mod resolv;
 
-/// Runs `work` on a new thread. When none can be had, the connection or query that it held is dropped.
+use std::io;
+
+use tokio::runtime::{Builder, Runtime};
+
+/// How many calls that block, such as lookups of names, one event loop makes at once. More wait their turn.
+const BLOCKING_THREADS: usize = 128;
+const LARGEST_DATAGRAM: usize = u16::MAX as usize;
+
+fn event_loop() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()
+}
+
+/// Runs `work` on a new thread. When none can be had, it is dropped with whatever it holds.
 fn in_background(work: impl FnOnce() + Send + 'static) {
     if let Err(error) = std::thread::Builder::new().spawn(work) {
         eprintln!("cannot start a thread: {error}");

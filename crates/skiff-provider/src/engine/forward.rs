@@ -1,6 +1,6 @@
-//! Traffic that a container's own options cannot carry: late ports, relays and host access.
+//! Traffic that a container's own options cannot carry: late ports, relays, host access and the host's names.
 //!
-//! Late ports and relays are helper containers that run `skiff node forward`. They hold no state, so they are
+//! Late ports, relays and the resolver are helper containers that run skiff. They hold no state, so they are
 //! removed when the cluster stops and made again when it starts.
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,7 +11,7 @@ use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{PortMapping, Protocol};
 
 use super::Engine;
-use super::blueprint::publish_option;
+use super::blueprint::{bind_option, publish_option};
 use super::container::Container;
 use super::network::Network;
 use super::state::{LatePort, Relay};
@@ -30,13 +30,21 @@ fi
 nft "add $table; delete $table; ${rules:+add $table { $rules \}}"
 "#;
 
-/// A container that forwards one port.
+/// A container beside the nodes.
 struct Helper {
     name: String,
     options: Vec<String>,
-    protocol: Protocol,
-    listen: String,
-    target: String,
+    /// What follows `skiff node`.
+    arguments: Vec<String>,
+    /// What it is there to do, for a failure's message.
+    purpose: String,
+}
+
+impl Helper {
+    fn forwarder(name: String, options: Vec<String>, protocol: Protocol, listen: &str, target: &str) -> Self {
+        let arguments = ["forward", protocol.name(), listen, target].map(str::to_owned).into();
+        Self { name, options, arguments, purpose: format!("forward a port to {target}") }
+    }
 }
 
 impl Engine {
@@ -60,10 +68,32 @@ impl Engine {
         let helpers: Vec<_> =
             ports.chain(state.relays.iter().map(|relay| self.relay_helper(relay))).collect();
         in_parallel(&helpers, |helper| self.run_helper(helper, &any.image))?;
+        self.resolve_as_the_host(&any.image);
         match state.host_access {
             Some(address) => in_parallel(nodes, |node| self.apply_host_access(node.name(), Some(address))),
             None => Ok(()),
         }
+    }
+
+    /// Runs the resolver that follows the host's `resolv.conf` and `hosts`. An engine in a virtual machine does so
+    /// itself, and one that refuses the helper leaves its nodes with the engine's resolver, as kind's have.
+    fn resolve_as_the_host(&self, image: &str) {
+        let name = format!("{}-resolver", self.prefix());
+        let is_running = |helper: Container| helper.state() == NodeState::Running;
+        if cfg!(not(target_os = "linux"))
+            || self.client.inspect("container", &name).is_ok_and(|helper| helper.is_some_and(is_running))
+        {
+            return;
+        }
+        let options = vec![
+            "--network=host".into(),
+            "--cap-drop=ALL".into(),
+            "--cap-add=SYS_CHROOT".into(),
+            "--security-opt=label=disable".into(),
+            bind_option("/", layout::HOST_ROOT, "readonly=true,bind-propagation=rslave"),
+        ];
+        let (arguments, purpose) = (vec!["host-resolver".into()], "resolve the host's names".into());
+        let _ = self.run_helper(&Helper { name, options, arguments, purpose }, image);
     }
 
     pub(super) fn add_port(&self, node: &str, mapping: &PortMapping) -> Result<()> {
@@ -147,34 +177,26 @@ impl Engine {
 
     fn port_helper(&self, port: &LatePort, network: &str) -> Helper {
         let inner = port.mapping.container_port;
-        Helper {
-            name: self.port_helper_name(port),
-            options: vec![format!("--network={network}"), publish_option(&port.mapping)],
-            protocol: port.mapping.protocol,
-            listen: inner.to_string(),
-            target: format!("{}:{inner}", port.node),
-        }
+        let options = vec![format!("--network={network}"), publish_option(&port.mapping)];
+        let (listen, target) = (inner.to_string(), format!("{}:{inner}", port.node));
+        Helper::forwarder(self.port_helper_name(port), options, port.mapping.protocol, &listen, &target)
     }
 
     fn relay_helper(&self, relay: &Relay) -> Helper {
-        Helper {
-            name: format!("{}-relay-{}", self.prefix(), relay.listen.port()),
-            options: vec!["--network=host".into()],
-            protocol: Protocol::Tcp,
-            listen: relay.listen.to_string(),
-            target: relay.service.to_string(),
-        }
+        let name = format!("{}-relay-{}", self.prefix(), relay.listen.port());
+        let (listen, target) = (relay.listen.to_string(), relay.service.to_string());
+        Helper::forwarder(name, vec!["--network=host".into()], Protocol::Tcp, &listen, &target)
     }
 
     fn run_helper(&self, helper: &Helper, image: &str) -> Result<()> {
         self.client.remove(&[&helper.name])?;
         let identity = [format!("--name={}", helper.name), format!("--label={}", self.helper_label())];
         let call = self.client.call(["run", "--detach", "--restart=on-failure"]).args(identity);
-        let call = call.args(self.kit_options()?).args(&helper.options).args([image, "node", "forward"]);
-        let started = call.args([helper.protocol.name(), &helper.listen, &helper.target]).run();
+        let call = call.args(self.kit_options()?).args(&helper.options).args([image, "node"]);
+        let started = call.args(&helper.arguments).run();
         if started.is_err() {
             self.client.remove(&[&helper.name])?;
         }
-        started.map(drop).with_context(|| format!("cannot forward a port to {}", helper.target))
+        started.map(drop).with_context(|| format!("cannot {}", helper.purpose))
     }
 }

@@ -14,4 +14,5 @@ mod kind;
 mod lifecycle;
 mod multus;
 mod network;
+mod outside;
 mod runtime;

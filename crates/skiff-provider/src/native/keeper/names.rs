@@ -1,12 +1,10 @@
 //! The cluster's resolver: node names, the host's name, and whatever the host resolves.
 
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::sync::Arc;
 
 use anyhow::Result;
 use skiff_linux::namespace;
-use skiff_node::net::dns::{Names, Server};
-use skiff_node::net::resolv::{self, Resolver};
+use skiff_node::net::dns::{Host, Server};
 use skiff_spec::layout;
 
 use super::bridge::Bridge;
@@ -23,8 +21,8 @@ struct ClusterNames {
 pub fn serve(bridge: &Bridge, network: &Network) -> Result<()> {
     let server =
         namespace::in_network(&bridge.namespace, || Server::bind(network.addresses(Network::GATEWAY)[0]))?;
-    server.spawn(Arc::new(ClusterNames { host_is_linked: bridge.host_link.is_some() }));
-    Ok(())
+    let names = ClusterNames { host_is_linked: bridge.host_link.is_some() };
+    server.spawn(Host::new(move |name| names.in_cluster(name)))
 }
 
 impl ClusterNames {
@@ -33,7 +31,7 @@ impl ClusterNames {
         let network = || Network::require(&cluster.network()).ok();
         match name {
             GATEWAY_NAME => Some(network()?.addresses(Network::GATEWAY)[..1].to_vec()),
-            layout::HOST_NAME => {
+            layout::HOST_NAME | layout::DOCKER_HOST_NAME => {
                 let network = network()?;
                 match network.host_access {
                     Some(address) => Some(vec![address.into()]),
@@ -48,18 +46,6 @@ impl ClusterNames {
                 Some(network()?.addresses(Node::require(&dir.record()).ok()?.number))
             }
         }
-    }
-}
-
-impl Names for ClusterNames {
-    fn local(&self, name: &str) -> Vec<IpAddr> {
-        self.in_cluster(name).unwrap_or_else(|| resolv::in_hosts_file(name))
-    }
-
-    fn upstreams(&self) -> Vec<IpAddr> {
-        let servers = Resolver::system().servers;
-        // With none named, the C library asks the host itself.
-        if servers.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { servers }
     }
 }
 
