@@ -83,13 +83,18 @@ impl Cluster {
     pub(crate) fn lock(&mut self, reporter: &dyn Reporter) -> Result<Lock> {
         let lock = self.home.lock(self.name(), reporter)?;
         self.record = stored_record(&self.home, self.name())?;
-        let finished = matches!(self.record.phase, Phase::Created | Phase::Retained);
+        self.ensure_finished()?;
+        Ok(lock)
+    }
+
+    /// Nobody is given a way into a half-made cluster, since the next `create` removes it with all that it holds.
+    pub fn ensure_finished(&self) -> Result<()> {
         ensure!(
-            finished,
-            "cluster {:?} was left half made or half deleted; delete it, or create it again",
+            matches!(self.record.phase, Phase::Created | Phase::Retained),
+            "cluster {:?} is half made or half deleted; unless another command is at it, delete it or create it again",
             self.name()
         );
-        Ok(lock)
+        Ok(())
     }
 
     /// Changes the record, on disk first.
@@ -126,6 +131,7 @@ impl Cluster {
     }
 
     pub fn kubeconfig(&self, internal: bool) -> Result<Value> {
+        self.ensure_finished()?;
         let [cluster, user, context] = kubeconfig_names(self.record.plan.flavor, self.name());
         Ok(self.credentials(internal)?.to_kubeconfig(&cluster, &user, &context))
     }
@@ -149,7 +155,9 @@ impl Cluster {
         Ok(match self.record.phase {
             Phase::Created if complete && all(NodeState::Stopped) => State::Stopped,
             Phase::Created if complete && all(NodeState::Paused) => State::Paused,
-            Phase::Created if complete && all(NodeState::Running) && answers() => State::Running,
+            Phase::Created if complete && all(NodeState::Running) && !self.is_half_stopped() && answers() => {
+                State::Running
+            }
             _ => State::Broken,
         })
     }

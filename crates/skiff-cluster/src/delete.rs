@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use skiff_kube::kubeconfig;
-use skiff_provider::Machine;
+use skiff_provider::engine::{ENGINE_STATE, Engine};
 use skiff_provider::stored::NewerFormat;
+use skiff_provider::{Machine, Provider};
 use skiff_spec::Reporter;
 use skiff_spec::plan::{Flavor, ProviderKind};
 
@@ -25,29 +27,57 @@ pub fn delete(
     let _lock = home.cluster_dir(name)?.exists().then(|| home.lock(name, reporter)).transpose()?;
     match home.record(name) {
         Ok(Some(record)) if flavor == Flavor::Skiff || flavor == record.plan.flavor => {
-            return delete_recorded(home, name, record, kubeconfig);
+            return delete_recorded(home, record, kubeconfig);
         }
-        Ok(Some(_other_tools)) => {}
-        Ok(None) => delete_leftovers(home, name, flavor)?,
+        Ok(Some(_other_tools)) => return Ok(Vec::new()),
         Err(error) if error.is::<NewerFormat>() => return Err(error),
-        Err(_damaged) => {
-            let all = [ProviderKind::Docker, ProviderKind::Podman, ProviderKind::Native];
-            delete_from(&all, home, name, flavor)?;
-        }
+        Ok(None) | Err(_) => {}
     }
-    forget(flavor, name, kubeconfig).map(|()| Vec::new())
+    let dir = home.cluster_dir(name)?;
+    let had_files = std::fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some());
+    let mut flavors =
+        if dir.join(ENGINE_STATE).exists() { delete_from_engines(home, name)? } else { Vec::new() };
+    if had_files {
+        delete_leftovers(home, name, flavor)?;
+    }
+    // Without files, entries of this name belong to a cluster in another home. kind removes them regardless.
+    if had_files || flavor == Flavor::Kind {
+        flavors.push(flavor);
+    }
+    flavors.into_iter().try_for_each(|flavor| forget(flavor, name, kubeconfig)).map(|()| Vec::new())
 }
 
-fn delete_recorded(
-    home: &Home,
-    name: &str,
-    record: Record,
-    kubeconfig: Option<&Path>,
-) -> Result<Vec<String>> {
+/// Deletes the containers of a cluster whose record is lost, and returns the flavors under which it found any.
+fn delete_from_engines(home: &Home, name: &str) -> Result<Vec<Flavor>> {
+    let (mut found, mut silent) = (Vec::new(), Vec::new());
+    for kind in
+        [ProviderKind::Docker, ProviderKind::Podman].into_iter().filter(|&kind| Machine(kind).is_installed())
+    {
+        if let Err(error) = Machine(kind).answers() {
+            silent.push(format!("{}: {error:#}", kind.name()));
+            continue;
+        }
+        for flavor in [Flavor::Skiff, Flavor::Kind, Flavor::Microk8s] {
+            let engine = Engine::open(kind, providers::site(home, name, flavor)?)?;
+            if engine.has_cluster()? {
+                engine.delete()?;
+                found.push(flavor);
+            }
+        }
+    }
+    ensure!(
+        !found.is_empty() || silent.is_empty(),
+        "the record of cluster {name:?} is damaged, and its nodes may be in an engine that does not answer; start that, and delete the cluster again\n{}",
+        silent.join("\n")
+    );
+    Ok(found)
+}
+
+fn delete_recorded(home: &Home, record: Record, kubeconfig: Option<&Path>) -> Result<Vec<String>> {
     let nodes = record.plan.nodes.iter().map(|node| node.name.clone()).collect();
     let mut cluster = Cluster::with_record(home, record)?;
-    let forgotten = [kubeconfig, cluster.record.kubeconfig.as_deref().or(kubeconfig)]
-        .map(|file| forget(cluster.record.plan.flavor, name, file));
+    let forgotten =
+        [kubeconfig, cluster.record.kubeconfig.as_deref().or(kubeconfig)].map(|file| cluster.forget(file));
     cluster.destroy()?;
     forgotten
         .into_iter()
@@ -61,23 +91,19 @@ fn forget(flavor: Flavor, name: &str, file: Option<&Path>) -> Result<()> {
     kubeconfig::remove(file, &cluster, &user, &context)
 }
 
-/// Clears a directory that can hold no engine's nodes: a spare's, or one in which no record was ever written.
+/// Ends the native nodes in a cluster's directory, if it has any, and then clears it.
 pub(crate) fn delete_leftovers(home: &Home, name: &str, flavor: Flavor) -> Result<()> {
-    delete_from(&[ProviderKind::Native], home, name, flavor)
-}
-
-/// Clears a cluster's directory when no record says which of `kinds` has its nodes.
-fn delete_from(kinds: &[ProviderKind], home: &Home, name: &str, flavor: Flavor) -> Result<()> {
-    for &kind in kinds.iter().filter(|&&kind| Machine(kind).answers().is_ok()) {
-        let provider = providers::open(home, kind, name, flavor)?;
+    // Where there is no native provider, any other can remove files.
+    let kind = if cfg!(target_os = "linux") { ProviderKind::Native } else { ProviderKind::Docker };
+    let provider = providers::open(home, kind, name, flavor)?;
+    if kind == ProviderKind::Native {
         provider.delete()?;
-        empty(&home.cluster_dir(name)?, &*provider)?;
     }
-    Ok(())
+    empty(&home.cluster_dir(name)?, &*provider)
 }
 
 /// Removes what is in a cluster's directory, the record last. The directory goes when its lock is released.
-fn empty(dir: &Path, provider: &dyn skiff_provider::Provider) -> Result<()> {
+fn empty(dir: &Path, provider: &dyn Provider) -> Result<()> {
     let mut entries: Vec<PathBuf> =
         std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     entries.sort_by_key(|path| path.ends_with("cluster.json"));
@@ -87,6 +113,13 @@ fn empty(dir: &Path, provider: &dyn skiff_provider::Provider) -> Result<()> {
 }
 
 impl Cluster {
+    /// Removes the cluster's entries, but not those of a cluster with the same name in another home.
+    fn forget(&self, file: Option<&Path>) -> Result<()> {
+        let [cluster, user, context] = kubeconfig_names(self.record.plan.flavor, self.name());
+        let ca = self.pki().ok().map(|pki| BASE64_STANDARD.encode(pki.ca.cert));
+        kubeconfig::remove_signed_by(ca.as_deref(), file, &cluster, &user, &context)
+    }
+
     /// Removes the nodes and the cluster's files. The caller holds the lock.
     pub(crate) fn destroy(&mut self) -> Result<()> {
         // Deleting is how a full disk is freed, so it goes on if this cannot be written.

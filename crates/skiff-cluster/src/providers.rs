@@ -7,14 +7,17 @@ use skiff_spec::plan::{Flavor, Plan, ProviderKind};
 
 use crate::{Home, diagnosis};
 
-pub fn open(home: &Home, kind: ProviderKind, name: &str, flavor: Flavor) -> Result<Box<dyn Provider>> {
-    let site = Site {
+pub fn site(home: &Home, name: &str, flavor: Flavor) -> Result<Site> {
+    Ok(Site {
         name: name.to_owned(),
         flavor,
         dir: home.cluster_dir(name)?,
         cache: home.cache_dir().to_owned(),
-    };
-    Machine(kind).open(site)
+    })
+}
+
+pub fn open(home: &Home, kind: ProviderKind, name: &str, flavor: Flavor) -> Result<Box<dyn Provider>> {
+    Machine(kind).open(site(home, name, flavor)?)
 }
 
 /// The provider that was asked for, else the first whose probes pass.

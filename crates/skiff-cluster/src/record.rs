@@ -32,7 +32,7 @@ pub struct Record {
     /// Settings that nodes keep from the cluster's creation, whatever the environment of a later command.
     pub proxies: BTreeMap<String, String>,
     pub snapshotter: Option<String>,
-    /// A snapshot whose restoring has begun and not finished; `start` finishes it.
+    /// Set while a restore replaces the nodes; the next command undoes it.
     pub restoring: Option<String>,
 }
 

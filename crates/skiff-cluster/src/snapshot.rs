@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use skiff_provider::stored::Stored;
+use skiff_provider::stored::{Stored, sync_parent};
 use skiff_spec::{Reporter, step};
 
-use crate::{Cluster, Record, record};
+use crate::{Cluster, Grace, Record, record};
 
 /// What a restore goes back to if it fails. No snapshot's name starts with a dot.
-const UNDO: &str = ".undo";
+pub(crate) const UNDO: &str = ".undo";
 const UNFINISHED: &str = ".unfinished";
 const MANIFEST: &str = "snapshot.json";
-const NODES: &str = "nodes";
+pub(crate) const NODES: &str = "nodes";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,9 @@ pub struct Snapshot {
     pub created: String,
     /// The cluster's record at that time.
     pub record: Record,
+    /// Absent from one that may share files of volumes with the live nodes.
+    #[serde(default)]
+    pub independent: bool,
 }
 
 impl Stored for Snapshot {
@@ -43,46 +46,16 @@ impl Cluster {
     }
 
     /// A running cluster is stopped for the moment that this takes, and started again.
-    pub fn save_snapshot(&mut self, name: &str, reporter: &dyn Reporter) -> Result<()> {
+    pub fn save_snapshot(&mut self, name: &str, grace: Grace, reporter: &dyn Reporter) -> Result<()> {
         check_name(name)?;
         let _lock = self.lock(reporter)?;
         ensure!(
             !self.snapshot_dir(name).exists(),
             "there is already a snapshot {name:?}; delete it, or choose another name"
         );
-        self.finish_restoring(reporter)?;
-        self.while_stopped(reporter, |cluster| {
+        self.while_stopped(grace, reporter, |cluster| {
             step(reporter, &format!("Saving {name}"), || cluster.save_as(name))
         })
-    }
-
-    /// Leaves the cluster running, as the snapshot has it. If that fails, it is put back as it was.
-    pub fn restore_snapshot(&mut self, name: &str, reporter: &dyn Reporter) -> Result<()> {
-        check_name(name)?;
-        let _lock = self.lock(reporter)?;
-        self.snapshot(name)?;
-        self.finish_restoring(reporter)?;
-        let ran = self.state()? != crate::State::Stopped;
-        self.power_off(reporter)?;
-        let restored = step(reporter, &format!("Restoring {name}"), || {
-            self.save_as(UNDO)?;
-            // From here until the restored cluster has proved itself, `start` goes back.
-            self.update(|record| record.restoring = Some(UNDO.to_owned()))?;
-            self.put_back(name)
-        });
-        let Err(error) = restored.and_then(|()| self.power_on(None, reporter)) else {
-            self.update(|record| record.restoring = None)?;
-            return self.discard(UNDO);
-        };
-        let undone = self
-            .finish_restoring(reporter)
-            .and_then(|()| if ran { self.power_on(None, reporter) } else { Ok(()) });
-        Err(error.context(match undone {
-            Ok(()) => format!("cannot restore {name:?}; the cluster is as it was"),
-            Err(failure) => format!(
-                "cannot restore {name:?}; `skiff start` puts the cluster back as it was ({failure:#})"
-            ),
-        }))
     }
 
     pub fn delete_snapshot(&mut self, name: &str, reporter: &dyn Reporter) -> Result<()> {
@@ -96,27 +69,44 @@ impl Cluster {
         self.discard(name)
     }
 
-    /// Undoes a restore that failed or was killed, or clears up after one that was killed at its very end.
-    pub(crate) fn finish_restoring(&mut self, reporter: &dyn Reporter) -> Result<()> {
-        let Some(name) = self.record.restoring.clone() else { return self.discard(UNDO) };
-        self.power_off(reporter)?;
-        step(reporter, "Undoing an unfinished restore", || self.put_back(&name))?;
-        self.update(|record| record.restoring = None)?;
-        self.discard(&name)
+    /// Gives each snapshot from an older skiff its own copy of the files that it may share with the nodes.
+    pub(crate) fn separate_snapshots(&self, reporter: &dyn Reporter) {
+        let dirs = std::fs::read_dir(self.snapshot_dir("")).into_iter().flatten().flatten();
+        // One that cannot be read is reported to whoever asks for it.
+        let found = dirs.filter_map(|dir| self.snapshot(dir.file_name().to_str()?).ok());
+        for snapshot in found.filter(|snapshot| !snapshot.independent && snapshot.name != UNDO) {
+            let name = snapshot.name.clone();
+            if let Err(error) = self.make_independent(&name, snapshot) {
+                reporter
+                    .warn(&format!("snapshot {name:?} may still share files with the cluster: {error:#}"));
+            }
+        }
     }
 
-    fn snapshot_dir(&self, name: &str) -> PathBuf {
+    /// Makes what is saved under `name` share nothing mutable with the nodes, and stores `snapshot` as its manifest.
+    pub(crate) fn make_independent(&self, name: &str, snapshot: Snapshot) -> Result<()> {
+        let dir = self.snapshot_dir(name);
+        self.provider().make_independent(&dir.join(NODES))?;
+        Snapshot { independent: true, ..snapshot }.store(&dir.join(MANIFEST))
+    }
+
+    /// The space that a snapshot's files take, with those that it shares with the nodes.
+    pub fn snapshot_bytes(&self, snapshot: &Snapshot) -> u64 {
+        skiff_image::DiskUse::default().of(&self.snapshot_dir(&snapshot.name))
+    }
+
+    pub(crate) fn snapshot_dir(&self, name: &str) -> PathBuf {
         self.dir.join("snapshots").join(name)
     }
 
-    fn snapshot(&self, name: &str) -> Result<Snapshot> {
+    pub(crate) fn snapshot(&self, name: &str) -> Result<Snapshot> {
         let found = Snapshot::load(&self.snapshot_dir(name).join(MANIFEST))?;
         found.with_context(|| {
             format!("cluster {:?} has no snapshot {name:?}; `skiff snapshot list` lists them", self.name())
         })
     }
 
-    fn save_as(&self, name: &str) -> Result<()> {
+    pub(crate) fn save_as(&self, name: &str) -> Result<()> {
         let dir = self.snapshot_dir(UNFINISHED);
         self.remove_tree(&dir)?;
         let created = record::now();
@@ -124,44 +114,21 @@ impl Cluster {
             fs_err::create_dir_all(&dir)?;
             let (provider, nodes) = (self.provider(), dir.join(NODES));
             if name == UNDO { provider.save_for_undo(&nodes) } else { provider.save(&nodes) }?;
-            Snapshot { name: name.to_owned(), created, record: self.record.clone() }
-                .store(&dir.join(MANIFEST))?;
-            Ok(fs_err::rename(&dir, self.snapshot_dir(name))?)
+            Snapshot {
+                name: name.to_owned(),
+                created,
+                record: self.record.clone(),
+                independent: name != UNDO,
+            }
+            .store(&dir.join(MANIFEST))?;
+            fs_err::rename(&dir, self.snapshot_dir(name))?;
+            Ok(sync_parent(&dir)?)
         };
         save().inspect_err(|_| drop(self.remove_tree(&dir)))
     }
 
-    /// Replaces the stopped nodes, and the parts of the record that describe them.
-    fn put_back(&mut self, name: &str) -> Result<()> {
-        let saved = self.snapshot(name)?.record;
-        self.provider().restore(&self.snapshot_dir(name).join(NODES))?;
-        let found = self.provider().list()?;
-        for node in &saved.plan.nodes {
-            ensure!(
-                found.iter().any(|info| info.name == node.name),
-                "the snapshot is damaged: it lacks {}",
-                node.name
-            );
-        }
-        for port in self
-            .record
-            .added_ports
-            .iter()
-            .filter(|port| !saved.added_ports.contains(port) && saved.plan.node(&port.node).is_some())
-        {
-            self.provider().unpublish(&port.node, &port.mapping)?;
-        }
-        if saved.host_access != self.record.host_access {
-            self.provider().set_host_access(saved.host_access)?;
-        }
-        self.update(|record| {
-            (record.plan, record.added_ports, record.host_access) =
-                (saved.plan, saved.added_ports, saved.host_access)
-        })
-    }
-
     /// Renames first, so that a snapshot is never seen half removed.
-    fn discard(&self, name: &str) -> Result<()> {
+    pub(crate) fn discard(&self, name: &str) -> Result<()> {
         let (dir, doomed) = (self.snapshot_dir(name), self.snapshot_dir(UNFINISHED));
         self.remove_tree(&doomed)?;
         if dir.exists() {
@@ -179,7 +146,7 @@ impl Cluster {
     }
 }
 
-fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let plain = name.len() <= 100 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     ensure!(
         plain && name.starts_with(|c: char| c.is_ascii_alphanumeric()),

@@ -11,6 +11,8 @@ use crate::mountinfo::{self, Mount};
 use crate::process::wait_until;
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
+/// The attribute of a leaf that [`Group::delegate`] made. Linux has allowed it on cgroups since 5.7.
+const MADE_HERE: &str = "user.skiff";
 
 /// One group, in every mounted hierarchy.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,11 @@ impl Group {
         Self { dirs: self.dirs.iter().map(|dir| Dir { path: dir.path.join(name), ..dir.clone() }).collect() }
     }
 
+    pub fn parent(&self) -> Self {
+        let up = |dir: &Dir| Dir { path: dir.path.parent().unwrap_or(&dir.path).to_owned(), ..dir.clone() };
+        Self { dirs: self.dirs.iter().map(up).collect() }
+    }
+
     /// The parent, if this group is called `name`; else this group.
     #[must_use]
     pub fn above(mut self, name: &str) -> Self {
@@ -140,13 +147,41 @@ impl Group {
             wait_until(Duration::from_secs(5), || {
                 last = dir.write("cgroup.subtree_control", &wanted.join(" "));
                 if last.as_ref().is_err_and(|error| error.kind() == ErrorKind::ResourceBusy) {
-                    let _ = std::fs::create_dir(&leaf.path);
+                    if std::fs::create_dir(&leaf.path).is_ok() {
+                        let _ = rustix::fs::setxattr(
+                            &leaf.path,
+                            MADE_HERE,
+                            b"1",
+                            rustix::fs::XattrFlags::empty(),
+                        );
+                    }
                     dir.read("cgroup.procs").lines().for_each(|pid| drop(leaf.write("cgroup.procs", pid)));
                     return false;
                 }
                 true
             });
             last?;
+        }
+        Ok(())
+    }
+
+    /// Undoes a [`Group::delegate`] that had to move processes to `leaf`, once that is the only child left.
+    pub fn undo_delegation(&self, leaf: &str) -> Result<()> {
+        for dir in self.dirs.iter().filter(|dir| self.is_v2() && dir.is_v2()) {
+            let leaf = Dir { path: dir.path.join(leaf), ..dir.clone() };
+            let is_own = rustix::fs::getxattr(&leaf.path, MADE_HERE, &mut [0; 1]).is_ok();
+            if !is_own || below(&dir.path) != [leaf.path.clone(), dir.path.clone()] {
+                continue;
+            }
+            let enabled = dir.read("cgroup.subtree_control");
+            let withdrawn: Vec<_> = enabled.split_whitespace().map(|name| format!("-{name}")).collect();
+            dir.write("cgroup.subtree_control", &withdrawn.join(" "))?;
+            // Processes keep being born in the leaf while it is emptied.
+            let emptied = wait_until(Duration::from_secs(1), || {
+                leaf.read("cgroup.procs").lines().for_each(|pid| drop(dir.write("cgroup.procs", pid)));
+                std::fs::remove_dir(&leaf.path).is_ok()
+            });
+            ensure!(emptied, "cannot move every process out of {}", leaf.path.display());
         }
         Ok(())
     }

@@ -16,12 +16,14 @@ pub fn copy(from: &Path, to: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result
     Copier { root: from, immutable, copied: HashMap::new() }.entry(from, to)
 }
 
-/// Writes the files under `root` to disk, but for those that are `immutable`, as for [`copy`]. Syncing the whole
+/// Writes the files under `root` to disk, but for those that [`copy`] shared as `immutable`. Syncing the whole
 /// file system would also wait for whatever else the machine is writing.
 pub fn sync(root: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
     for entry in walkdir::WalkDir::new(root) {
         let entry = entry?;
-        if entry.file_type().is_file() && !immutable(entry.path().strip_prefix(root)?) {
+        // A file with one name was copied, because no link could be made.
+        let is_shared = entry.metadata()?.nlink() > 1 && immutable(entry.path().strip_prefix(root)?);
+        if entry.file_type().is_file() && !is_shared {
             fs_err::File::open(entry.path())?.sync_data()?;
         }
     }
@@ -31,11 +33,25 @@ pub fn sync(root: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
 /// A [`copy`] that appears at `to` whole or not at all, also if the machine loses power. The caller keeps others
 /// from publishing at `to` meanwhile.
 pub fn publish(from: &Path, to: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
+    publish_syncing(from, to, immutable, &|_| false)
+}
+
+/// As [`publish`], for a tree that is on disk already and is never written: every file is shared if it can be.
+pub fn publish_shared(from: &Path, to: &Path) -> Result<()> {
+    publish_syncing(from, to, &|_| true, &|_| true)
+}
+
+fn publish_syncing(
+    from: &Path,
+    to: &Path,
+    immutable: &dyn Fn(&Path) -> bool,
+    synced: &dyn Fn(&Path) -> bool,
+) -> Result<()> {
     let unfinished = to.with_extension("new");
     let clear = || drop(std::fs::remove_dir_all(&unfinished));
     clear();
     copy(from, &unfinished, immutable)
-        .and_then(|()| sync(&unfinished, &|_| false))
+        .and_then(|()| sync(&unfinished, synced))
         .and_then(|()| Ok(fs_err::rename(&unfinished, to)?))
         .inspect_err(|_| clear())
 }
@@ -101,11 +117,13 @@ fn attributes(from: &Path, to: &Path, metadata: &Metadata) -> std::io::Result<()
     if !metadata.is_symlink() {
         std::fs::set_permissions(to, PermissionsExt::from_mode(metadata.mode()))?;
     }
-    let (mut names, mut value) = ([0; 4096], [0; 4096]);
-    let length = rustix::fs::llistxattr(from, &mut names).unwrap_or(0);
-    for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-        let length = rustix::fs::lgetxattr(from, name, &mut value)?;
-        let set = rustix::fs::lsetxattr(to, name, &value[..length], XattrFlags::empty());
+    let names = match sized(|buffer| rustix::fs::llistxattr(from, buffer)) {
+        Err(rustix::io::Errno::NOTSUP) => Vec::new(),
+        listed => listed?,
+    };
+    for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
+        let value = sized(|buffer| rustix::fs::lgetxattr(from, name, buffer))?;
+        let set = rustix::fs::lsetxattr(to, name, &value, XattrFlags::empty());
         // Security labels belong to the host's policy, which may refuse them.
         if !name.starts_with(b"security.") {
             set?;
@@ -114,6 +132,16 @@ fn attributes(from: &Path, to: &Path, metadata: &Metadata) -> std::io::Result<()
     let modified = Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() };
     let times = Timestamps { last_access: modified, last_modification: modified };
     Ok(rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// What `read` gives. Called with an empty buffer, it returns the size that it needs.
+fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
+    let mut buffer = vec![0; read(&mut [])?];
+    if !buffer.is_empty() {
+        let length = read(&mut buffer)?;
+        buffer.truncate(length);
+    }
+    Ok(buffer)
 }
 
 #[cfg(test)]
@@ -141,6 +169,25 @@ mod tests {
         assert_eq!(std::fs::read_link(to.join("link")).unwrap(), Path::new("/nowhere"));
         let sparse = to.join("sparse").metadata().unwrap();
         assert_eq!((sparse.len(), sparse.blocks()), (1 << 30, 0));
+    }
+
+    /// ext4 has only one block for a file's attributes, so this uses tmpfs.
+    #[test]
+    fn keeps_attributes_of_more_than_a_page() {
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+        let (from, to) = (dir.path().join("from"), dir.path().join("to"));
+        std::fs::write(&from, "").unwrap();
+        let space = if rustix::process::geteuid().is_root() { "trusted" } else { "user" };
+        let names: Vec<_> = (0..30).map(|number| format!("{space}.{number:0200}")).collect();
+        for name in &names {
+            rustix::fs::setxattr(&from, name, &[7; 5000], XattrFlags::empty()).unwrap();
+        }
+
+        copy(&from, &to, &|_| false).unwrap();
+
+        for name in &names {
+            assert_eq!(sized(|buffer| rustix::fs::getxattr(&to, name, buffer)).unwrap(), [7; 5000]);
+        }
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["status", "--configured"] => init::status::print(true),
         ["controllers", "hold"] => init::manifests::hold(&[init::manifests::CONTROLLER_MANAGER]),
         ["controllers", "release"] => init::kubernetes::resume_controller_manager(),
+        ["end-pods", stage, milliseconds] => init::shutdown::end_pods(stage, milliseconds),
+        ["reach", ref addresses @ ..] => net::reach::print_silent(addresses),
         ["resolve", server, name] => net::dns::expect_answer(server, name),
         ["host-resolver"] => net::dns::serve_host(),
         ["registry"] => serve_registry(),

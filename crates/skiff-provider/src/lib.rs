@@ -11,5 +11,6 @@ pub mod stored;
 
 pub use machine::Machine;
 pub use provider::{
-    Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
+    Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, NodesGone, Provider, Site,
+    Terminal,
 };

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -84,6 +85,16 @@ pub struct Exec<'a> {
     pub terminal: Terminal,
 }
 
+/// The error for nodes that a restore set aside, and that the user has removed from the engine since.
+#[derive(Debug)]
+pub struct NodesGone;
+
+impl std::fmt::Display for NodesGone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the nodes that were set aside have been removed")
+    }
+}
+
 /// Runs the nodes of one cluster. Each node's first process is `/skiff/skiff node init`.
 ///
 /// Every method may be repeated after an interruption, and the caller holds the cluster's lock for those that
@@ -106,8 +117,17 @@ pub trait Provider: Send + Sync {
     /// Starts those of `nodes` that are not running, with this build of skiff as their init.
     fn start(&self, plan: &Plan, nodes: &[&str], reporter: &dyn Reporter) -> Result<()>;
 
-    /// Stops every node and frees the published ports. Nodes keep their files.
-    fn stop(&self) -> Result<()>;
+    /// Makes the cluster independent of the cache for the images of its nodes. `image` is the one that new nodes get.
+    fn keep_images(&self, image: &NodeImage, reporter: &dyn Reporter) -> Result<()>;
+
+    /// The images in skiff's cache that nodes may be running on.
+    fn cached_images(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Stops every node and frees the published ports. Nodes keep their files. One that is still ending its pods
+    /// after `grace` is killed a few seconds later.
+    fn stop(&self, grace: Duration) -> Result<()>;
 
     /// Freezes or thaws every node.
     fn set_paused(&self, paused: bool) -> Result<()>;
@@ -171,6 +191,9 @@ pub trait Provider: Send + Sync {
 
     /// As [`Provider::save`], for nodes that a restore will replace before they run again: nothing need be copied.
     fn save_for_undo(&self, to: &Path) -> Result<()>;
+
+    /// Turns what either kind of saving kept into a snapshot that shares nothing mutable with any node.
+    fn make_independent(&self, saved: &Path) -> Result<()>;
 
     /// Replaces all nodes, which are stopped, with those saved under `from`. On failure they stay as they were.
     fn restore(&self, from: &Path) -> Result<()>;

@@ -57,13 +57,19 @@ impl std::fmt::Display for NewerFormat {
     }
 }
 
+/// Writes the directory that holds `path` to disk, without which a rename may not outlast a loss of power.
+pub fn sync_parent(path: &Path) -> std::io::Result<()> {
+    std::fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
 /// Replaces `path` in one step with a file that only its owner can read.
 pub fn write_private(path: &Path, contents: &[u8]) -> Result<()> {
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(contents)?;
         file.as_file().sync_data()?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
+        file.persist(path)?;
+        sync_parent(path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

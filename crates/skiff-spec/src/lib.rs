@@ -12,6 +12,7 @@ pub mod parallel;
 pub mod plan;
 mod problems;
 mod progress;
+pub mod shutdown;
 pub mod subnets;
 pub mod yaml;
 

@@ -127,6 +127,22 @@ impl Host {
         self.environment.push((name.to_owned(), value.to_owned()));
     }
 
+    /// Gives the host a cache that the test may change, in `cache`, with the images and tools of the one at `from`.
+    /// Called again, it adds to that, and the later images take over the names.
+    pub fn use_own_cache(&mut self, from: &Path) {
+        let script = r#"mkdir -p cache/skiff; cd cache/skiff
+            for folder in images names addons tools; do
+                mkdir -p $folder
+                for entry in "$1/skiff/$folder"/*; do
+                    [ $folder != names ] || rm -f "names/${entry##*/}"
+                    [ -e "$entry" ] && [ ! -e "$folder/${entry##*/}" ] || continue
+                    cp -al "$entry" $folder 2>/dev/null || cp -a --remove-destination "$entry" $folder
+                done
+            done"#;
+        self.sh(script).arg(from).ok();
+        self.set_env("XDG_CACHE_HOME", &self.path("cache").to_string_lossy());
+    }
+
     /// A path under the host's home, where commands start. It is the same inside and outside.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.dir.join("home").join(relative)

@@ -11,6 +11,7 @@ mod command;
 mod fixtures;
 mod host;
 mod registry;
+mod release;
 mod wait;
 
 pub use checks::{Check, cannot_run, run_checks, run_checks_in_parallel};
@@ -19,4 +20,5 @@ pub use command::{Background, Cmd, Output};
 pub use fixtures::{cache_dir, ensure_node_image, skiff_binary, store};
 pub use host::{Feature, Host, Snapshot, UPLINK_ADDRESS};
 pub use registry::{REGISTRY, Registry, TestImage};
+pub use release::Release;
 pub use wait::{eventually, seconds};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use skiff_cluster::{Cluster, Home};
+use skiff_cluster::{Cluster, Grace, Home};
 use skiff_spec::plan::{Flavor, ProviderKind};
 use skiff_spec::{Reporter, deadline};
 
@@ -45,6 +45,26 @@ impl Wait {
     pub fn begin(self, context: &Context) -> Result<()> {
         context.bound_by("--wait", self.wait)
     }
+}
+
+/// The `--grace-period` flag.
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct GracePeriod {
+    /// How long pods may take to end, in seconds or such as 2m; none gets more than its own grace period [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = seconds_or_duration)]
+    grace_period: Option<Duration>,
+}
+
+impl From<GracePeriod> for Grace {
+    fn from(flag: GracePeriod) -> Self {
+        flag.grace_period.map_or_else(Self::default, Self)
+    }
+}
+
+/// A plain number is seconds, as in kubectl.
+fn seconds_or_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))
 }
 
 pub struct Context {

@@ -14,6 +14,8 @@ use super::survey::Survey;
 use super::{Subject, node_logs};
 
 pub const PROBLEMS: &str = "skiff-problems.txt";
+/// Only the bundle of a failed start has this file.
+pub const FAILURE: &str = "skiff-failure.txt";
 
 pub struct Bundle {
     /// What could not be collected, each with the reason.
@@ -39,7 +41,7 @@ pub fn write(subject: &Subject<'_>, dir: &Path, known: Known<'_>) -> Result<Bund
         .write("skiff-version.txt", &version)
         .with_context(|| format!("cannot write logs under {}", dir.display()))?;
     if let Known::Failure(account) = known {
-        folder.write("skiff-failure.txt", account)?;
+        folder.write(FAILURE, account)?;
     }
 
     let report = OnceLock::new();

@@ -1,5 +1,6 @@
 //! Turns a failed start into one cause.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,10 @@ use skiff_spec::{Fault, Reporter, deadline};
 
 use super::bundle::{self, Bundle, Known};
 use super::ports::holder;
-use crate::Cluster;
+use crate::{Cluster, Home};
+
+const BUNDLE_PREFIX: &str = "skiff-logs-";
+const KEPT_BUNDLES: usize = 5;
 
 /// What a command may take beyond its deadline to save the logs, and then to remove what it made.
 const TIME_FOR_LOGS: Duration = Duration::from_secs(5);
@@ -51,11 +55,36 @@ pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn R
     fault.into()
 }
 
+/// This user's bundles of failed starts, oldest first. Those of `export logs` have no cluster in their names.
+pub fn failure_bundles(home: &Home) -> Vec<PathBuf> {
+    let user = std::fs::metadata(home.data_dir()).map(|data| data.uid()).ok();
+    let entries = [std::env::temp_dir(), home.cache_dir().to_owned()].map(std::fs::read_dir);
+    let mut found: Vec<_> = (entries.into_iter().flatten().flatten().flatten())
+        .filter(|entry| {
+            let name = entry.file_name();
+            let rest = name.to_str().and_then(|name| name.strip_prefix(BUNDLE_PREFIX));
+            rest.and_then(|rest| rest.rsplit_once('-')).is_some_and(|(_, random)| random.len() == 6)
+        })
+        .filter_map(|entry| {
+            let metadata = entry.metadata().ok().filter(|it| it.is_dir() && Some(it.uid()) == user)?;
+            Some((metadata.modified().ok()?, entry.path()))
+        })
+        .filter(|(_, dir)| dir.join(bundle::FAILURE).exists())
+        .collect();
+    found.sort();
+    found.into_iter().map(|(_, dir)| dir).collect()
+}
+
 /// The cache is the second choice, for when the temporary directory is on the disk that is full.
 fn save(cluster: &Cluster, account: &str) -> Result<(PathBuf, Bundle)> {
+    let older = failure_bundles(cluster.home());
+    for dir in &older[..older.len().saturating_sub(KEPT_BUNDLES - 1)] {
+        let _ = std::fs::remove_dir_all(dir);
+    }
     let save_in = |parent: PathBuf| {
-        let dir =
-            tempfile::Builder::new().prefix(&format!("skiff-logs-{}-", cluster.name())).tempdir_in(parent)?;
+        let dir = tempfile::Builder::new()
+            .prefix(&format!("{BUNDLE_PREFIX}{}-", cluster.name()))
+            .tempdir_in(parent)?;
         let bundle = bundle::write(&cluster.into(), dir.path(), Known::Failure(account))?;
         Ok((dir.keep(), bundle))
     };

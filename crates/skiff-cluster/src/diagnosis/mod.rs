@@ -20,7 +20,7 @@ use skiff_spec::plan::ProviderKind;
 pub use self::bundle::Bundle;
 pub use self::doctor::{Report, doctor, preflight};
 pub use self::examine::examine;
-pub use self::failure::explain_failure;
+pub use self::failure::{explain_failure, failure_bundles};
 pub use self::ports::port_taken;
 pub use self::watch::Watch;
 use crate::{Cluster, Home};

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use skiff_provider::{Exec, NodeInfo, NodeState, Provider, Terminal};
 use skiff_spec::layout;
 
@@ -100,15 +100,21 @@ fn read_text(mut file: impl Read, size: u64) -> Result<String> {
 pub fn run(provider: &dyn Provider, node: &NodeInfo, argv: &[&str]) -> Result<String> {
     ensure!(node.state == NodeState::Running, "the node is not running");
     let mut output = tempfile::tempfile()?;
-    let mut command = provider.command(&node.name, &Exec { argv, terminal: Terminal::None })?;
+    // Killing the host's end of a command does not end it in the node.
+    let seconds = COMMAND_LIMIT.as_secs().to_string();
+    let bounded = [&["timeout", "-s", "KILL", &seconds], argv].concat();
+    let mut command = provider.command(&node.name, &Exec { argv: &bounded, terminal: Terminal::None })?;
     let mut child =
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
     let started = Instant::now();
     while child.try_wait()?.is_none() && started.elapsed() < COMMAND_LIMIT {
         std::thread::sleep(Duration::from_millis(20));
     }
-    let status =
-        child.try_wait()?.with_context(|| format!("{} gave no answer within {COMMAND_LIMIT:?}", argv[0]))?;
+    let Some(status) = child.try_wait()? else {
+        child.kill()?;
+        child.wait()?;
+        bail!("{} gave no answer within {COMMAND_LIMIT:?}", argv[0]);
+    };
     let size = output.stream_position()?;
     output.rewind()?;
     let text = read_text(output, size)?;

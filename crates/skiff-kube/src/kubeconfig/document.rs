@@ -53,6 +53,11 @@ impl Document {
         self.0.insert(CURRENT.to_owned(), config[CURRENT].clone());
     }
 
+    pub fn ca_of(&self, cluster: &str) -> Option<&str> {
+        let entry = self.0.get("clusters")?.as_array()?.iter().find(|entry| entry["name"] == cluster)?;
+        entry["cluster"]["certificate-authority-data"].as_str()
+    }
+
     pub fn remove(&mut self, cluster: &str, user: &str, context: &str) {
         for (list, name) in LISTS.into_iter().zip([cluster, user, context]) {
             if let Some(Value::Array(entries)) = self.0.get_mut(list) {

@@ -25,12 +25,23 @@ pub fn merge(explicit: Option<&Path>, entry: &Value) -> Result<PathBuf> {
 
 /// Removes the entries with these names from every candidate. One that fails does not hold up the others.
 pub fn remove(explicit: Option<&Path>, cluster: &str, user: &str, context: &str) -> Result<()> {
+    remove_signed_by(None, explicit, cluster, user, context)
+}
+
+/// As [`remove`], but passes over a file whose `cluster` has another CA than `ca`, which is in base64.
+pub fn remove_signed_by(
+    ca: Option<&str>,
+    explicit: Option<&Path>,
+    cluster: &str,
+    user: &str,
+    context: &str,
+) -> Result<()> {
     let remove_from = |path: &PathBuf| {
         // Looking first spares files that are read-only or locked, and have nothing to remove.
         let before = file::read(path)?;
         let mut after = before.clone();
         after.remove(cluster, user, context);
-        if after == before {
+        if after == before || ca.zip(before.ca_of(cluster)).is_some_and(|(own, found)| own != found) {
             return Ok(());
         }
         file::update(path, |config| config.remove(cluster, user, context))

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,7 @@ type Starter = Box<dyn FnOnce(&Supervisor) -> Result<()> + Send>;
 pub struct Supervisor {
     starters: Mutex<BTreeMap<&'static str, Starter>>,
     services: Mutex<BTreeMap<&'static str, Arc<Service>>>,
+    is_stopping: AtomicBool,
 }
 
 impl Supervisor {
@@ -81,10 +83,16 @@ impl Supervisor {
             self.services.lock().unwrap_or_else(PoisonError::into_inner).get(name.as_str()).cloned();
         let service = service.with_context(|| format!("this node has no service {name}"))?;
         match request {
-            Request::Start(_) => service.start(),
             Request::Stop(_) => service.stop(STOP_LIMIT),
+            _ if self.is_stopping.load(Ordering::Relaxed) => bail!("the node is stopping"),
+            Request::Start(_) => service.start(),
             Request::Restart(_) => service.stop(STOP_LIMIT).and_then(|()| service.start()),
         }
+    }
+
+    /// Keeps a boot that is still going on from starting what the shutdown has stopped.
+    pub fn refuse_starts(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
     }
 
     /// Stops every service at once; none keeps state that a kill would lose.

@@ -6,6 +6,7 @@
 pub(crate) mod balancer;
 pub mod dns;
 mod limits;
+pub mod reach;
 pub mod relay;
 pub mod resolv;
 

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use skiff_image::IMAGE_CACHE_VOLUME;
 use skiff_spec::layout;
 use skiff_spec::plan::{IpFamily, Mount, NodePlan, NodeSize, Plan, PortMapping, Propagation, Role};
+use skiff_spec::shutdown::DEFAULT_GRACE;
 
-use super::Engine;
 use super::client::Client;
 use super::container::Container;
 use super::network::Network;
-use super::{refusal, server};
+use super::{Engine, STOP_GRACE, refusal, server};
 use crate::stored::Stored;
 
 /// Holds a node's blueprint, so that a snapshot can make the container again.
@@ -84,6 +84,8 @@ impl Blueprint {
             format!("--volume={IMAGE_CACHE_VOLUME}:{}", layout::IMAGE_CACHE),
         ];
         options.extend(PRIVILEGES.into_iter().chain(["--tty", "--restart=on-failure:1"]).map(String::from));
+        // For the engine's own `stop`, which would otherwise kill the node after ten seconds.
+        options.push(format!("--stop-timeout={}", (DEFAULT_GRACE + STOP_GRACE).as_secs()));
         if self.role == Role::ControlPlane {
             options.push(format!("--env=KUBECONFIG={}", layout::ADMIN_KUBECONFIG));
         }
@@ -122,11 +124,12 @@ impl Engine {
         options.push(format!("--label={}", self.cluster_label()));
         options.push(format!("--label={}={}", self.labels.role, blueprint.role.name()));
         let own_modules = blueprint.mount_points().any(|path| path == Path::new(MODULES));
+        let image = self.image_reference(&blueprint.image)?;
         let create = |host: &str| {
             let call = |modules: Option<&str>| {
                 let call = self.client.call(["create"]).args(&options).args(engine_options(self.client));
                 let call = call.args(modules).args([format!("--add-host={}:{host}", layout::HOST_NAME)]);
-                call.args([&blueprint.image, "node", "init"]).run()
+                call.args([&image, "node", "init"]).run()
             };
             if own_modules { call(None) } else { with_modules_if_there(call) }
         };

@@ -192,7 +192,10 @@ impl Engine {
         self.client.remove(&[&helper.name])?;
         let identity = [format!("--name={}", helper.name), format!("--label={}", self.helper_label())];
         let call = self.client.call(["run", "--detach", "--restart=on-failure"]).args(identity);
-        let call = call.args(self.kit_options()?).args(&helper.options).args([image, "node"]);
+        let call = call
+            .args(self.kit_options()?)
+            .args(&helper.options)
+            .args([&self.image_reference(image)?, "node"]);
         let started = call.args(&helper.arguments).run();
         if started.is_err() {
             self.client.remove(&[&helper.name])?;

@@ -6,6 +6,7 @@ mod client;
 mod container;
 mod files;
 mod forward;
+mod images;
 mod network;
 mod probe;
 mod refusal;
@@ -19,9 +20,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use skiff_image::process::{LONG, SHORT};
 use skiff_spec::Reporter;
 use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{Plan, PortMapping, ProviderKind};
@@ -32,13 +35,14 @@ pub use self::container::clusters;
 use self::container::{Container, Labels};
 pub(crate) use self::probe::{describe, run_once};
 pub(crate) use self::server::{architecture, client_proxies, remote_address};
+pub use self::state::ENGINE_STATE;
 use self::swap::Undo;
 use crate::{
     Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site, Terminal,
 };
 
-/// How long init may take to stop a node's pods before the engine kills it.
-const STOP_SECONDS: &str = "30";
+/// How long a node gets to shut down, once its pods have ended, before the engine kills it.
+const STOP_GRACE: Duration = Duration::from_secs(10);
 
 /// One cluster on Docker or Podman.
 pub struct Engine {
@@ -58,6 +62,11 @@ impl Engine {
             site,
             architecture: OnceLock::new(),
         })
+    }
+
+    /// Whether skiff, and not kind itself, has made a cluster of this name and flavor in the engine.
+    pub fn has_cluster(&self) -> Result<bool> {
+        Ok(self.client.inspect::<serde::de::IgnoredAny>("volume", &self.kit_volume())?.is_some())
     }
 
     fn architecture(&self) -> Result<&str> {
@@ -170,7 +179,8 @@ impl Provider for Engine {
         self.client.is_podman()
     }
 
-    fn create(&self, plan: &Plan, node: NewNode<'_>, _: &dyn Reporter) -> Result<()> {
+    fn create(&self, plan: &Plan, node: NewNode<'_>, reporter: &dyn Reporter) -> Result<()> {
+        self.keep_image(node.image, reporter)?;
         let name = &node.plan.name;
         let blueprint = Blueprint::new(plan, node.plan, &node.image.id, &self.network()?);
         match self.create_container(name, &blueprint) {
@@ -207,10 +217,18 @@ impl Provider for Engine {
         self.resume_forwarding(&wanted)
     }
 
-    fn stop(&self) -> Result<()> {
+    fn keep_images(&self, image: &NodeImage, reporter: &dyn Reporter) -> Result<()> {
+        self.keep_image(image, reporter)
+    }
+
+    fn stop(&self, grace: Duration) -> Result<()> {
         self.set_paused(false)?;
         self.remove_helpers()?;
-        self.for_each(&["stop", "-t", STOP_SECONDS], &self.nodes_in(NodeState::Running)?)
+        let limit = grace.saturating_add(STOP_GRACE).min(LONG);
+        in_parallel(self.nodes_in(NodeState::Running)?, |node| {
+            let stop = self.client.call(["stop", "-t", &limit.as_secs().to_string(), &node]);
+            stop.deadline(limit + SHORT).run().map(drop).with_context(|| format!("cannot stop {node}"))
+        })
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
@@ -233,6 +251,7 @@ impl Provider for Engine {
         let nodes = Container::ids_with_label(self.client, &self.cluster_label())?;
         in_parallel(&nodes, |node| self.client.remove(&[node]))?;
         self.client.call(["volume", "rm", "--force", &self.kit_volume()]).run()?;
+        self.release_images()?;
         match fs_err::remove_file(self.state_path()) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),
@@ -298,6 +317,10 @@ impl Provider for Engine {
 
     fn save_for_undo(&self, to: &Path) -> Result<()> {
         self.keep_nodes(to)
+    }
+
+    fn make_independent(&self, saved: &Path) -> Result<()> {
+        Undo::of(saved)?.map_or(Ok(()), |undo| self.save_kept_nodes(undo, saved))
     }
 
     fn restore(&self, from: &Path) -> Result<()> {

@@ -14,7 +14,7 @@ use super::blueprint::{Blueprint, bind_option};
 use super::client::Call;
 use super::container::Container;
 use super::state::State;
-use super::swap::STAGED;
+use super::swap::{REPLACED, STAGED, UNDO, Undo};
 use super::{Engine, changes};
 use crate::stored::Stored;
 
@@ -32,6 +32,18 @@ impl Engine {
             self.save_node(node, &to.join(node.name()))
                 .with_context(|| format!("cannot save {}", node.name()))
         })
+    }
+
+    /// Saves the containers that a restore set aside, and then removes them.
+    pub(super) fn save_kept_nodes(&self, undo: Undo, to: &Path) -> Result<()> {
+        self.settle_restore()?;
+        let mut kept = self.containers()?;
+        kept.retain(|container| undo.containers.contains(&container.id));
+        ensure!(kept.len() == undo.containers.len(), crate::NodesGone);
+        State { ports: undo.ports, ..self.state()? }.store(&to.join(STATE))?;
+        in_parallel(&kept, |node| self.save_node(node, &to.join(node.name().trim_end_matches(REPLACED))))?;
+        fs_err::remove_file(to.join(UNDO))?;
+        self.remove_replaced()
     }
 
     fn save_node(&self, node: &Container, dir: &Path) -> Result<()> {
@@ -72,7 +84,7 @@ impl Engine {
         let host_users = (!self.client.is_podman()).then_some("--userns=host");
         let tar = [
             "--entrypoint=tar",
-            image,
+            &self.image_reference(image)?,
             "--directory=/var",
             "--numeric-owner",
             "--xattrs",

@@ -10,6 +10,9 @@ use skiff_spec::plan::PortMapping;
 use super::Engine;
 use crate::stored::Stored;
 
+/// In the directory of every cluster on an engine, from before its first container is made.
+pub const ENGINE_STATE: &str = "engine.json";
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct State {
@@ -45,7 +48,7 @@ impl Stored for State {
 
 impl Engine {
     pub(super) fn state_path(&self) -> PathBuf {
-        self.site.dir.join("engine.json")
+        self.site.dir.join(ENGINE_STATE)
     }
 
     pub(super) fn state(&self) -> Result<State> {

@@ -14,15 +14,15 @@ use crate::stored::Stored;
 /// Ends the name of a container that a restore is still filling. No node's name has an underscore.
 pub const STAGED: &str = "_restored";
 /// Ends the name of a container that a restore has replaced, and can still go back to.
-const REPLACED: &str = "_replaced";
-const UNDO: &str = "undo.json";
+pub const REPLACED: &str = "_replaced";
+pub const UNDO: &str = "undo.json";
 
 /// What a restore can go back to. Nothing is copied: the containers stay.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Undo {
     /// Their ids.
-    containers: Vec<String>,
-    ports: Vec<LatePort>,
+    pub containers: Vec<String>,
+    pub ports: Vec<LatePort>,
 }
 
 impl Stored for Undo {
@@ -40,6 +40,7 @@ impl Engine {
     /// Makes the next restore set the present nodes aside.
     pub(super) fn keep_nodes(&self, saved: &Path) -> Result<()> {
         let containers = self.settle_restore()?.into_iter().map(|node| node.id).collect();
+        self.remove_replaced()?;
         fs_err::create_dir_all(saved)?;
         Undo { containers, ports: self.state()?.ports }.store(&saved.join(UNDO))?;
         self.update_state(|state| state.keeps_replaced = true)

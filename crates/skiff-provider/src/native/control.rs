@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use skiff_linux::cgroup::Group;
 use skiff_linux::netlink::Netlink;
-use skiff_linux::process::{Signal, detach, wait_until};
-use skiff_linux::user;
+use skiff_linux::process::{Identity, Signal, detach, wait_until};
+use skiff_linux::{mountinfo, user};
 use skiff_spec::{Fault, deadline};
 
 use super::state::{ClusterDir, Keeper};
 use crate::Site;
-use crate::stored::Stored;
+use crate::stored::{NewerFormat, Stored};
 
 const SOCKET: &str = "keeper.sock";
 const LIMIT: Duration = Duration::from_secs(120);
@@ -122,6 +123,12 @@ fn launch(dir: &ClusterDir, command: &mut Command) -> Result<bool> {
 /// Ends the keeper, if it runs, and removes what it held. Its nodes die with it.
 pub fn stop(dir: &ClusterDir) -> Result<()> {
     let Ok(lock) = File::open(dir.keeper_lock()) else { return Ok(()) };
+    if Keeper::load(&dir.keeper()).is_err_and(|error| !error.is::<NewerFormat>()) {
+        fs_err::remove_file(dir.keeper())?;
+    }
+    if let Some(keeper) = find_by_socket(dir).filter(|_| !dir.keeper().exists()) {
+        keeper.store(&dir.keeper())?;
+    }
     let ended = wait_until(LIMIT, || {
         let keeper = Keeper::load(&dir.keeper()).ok().flatten();
         let _ = keeper.map(|keeper| keeper.process.signal(Signal::KILL));
@@ -142,8 +149,21 @@ pub fn stop(dir: &ClusterDir) -> Result<()> {
     if let Some(cgroup) = keeper.cgroup {
         cgroup.thaw_all();
         cgroup.remove()?;
+        // The cluster has stopped either way, and a scope of systemd's has gone with it.
+        let _ = super::keeper::leave_cgroup(&cgroup);
     }
     Ok(fs_err::remove_file(dir.keeper())?)
+}
+
+/// The record of a running keeper whose own is lost. Its link goes with its namespace.
+fn find_by_socket(dir: &ClusterDir) -> Option<Keeper> {
+    let socket = at_socket(dir, UnixStream::connect).ok()?;
+    let pid =
+        rustix::net::sockopt::socket_peercred(&socket).ok()?.pid.as_raw_nonzero().get().try_into().ok()?;
+    let membership = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    let own = Group::locate(&membership, &mountinfo::read().ok()?);
+    let has_own = !own.dirs.is_empty() && own.dirs.iter().all(|dir| dir.path.ends_with("keeper"));
+    Some(Keeper { process: Identity::of(pid)?, cgroup: has_own.then(|| own.parent()), host_link: None })
 }
 
 fn log(dir: &ClusterDir) -> String {

@@ -1,6 +1,7 @@
 //! Nodes as sets of namespaces over an overlay of the node image, with no engine.
 
 mod control;
+mod images;
 mod keeper;
 mod link;
 mod state;
@@ -9,7 +10,7 @@ mod task;
 use std::ffi::OsString;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
@@ -19,8 +20,8 @@ use skiff_image::{Store, Wanted, host_architecture};
 use skiff_linux::cgroup::Group;
 use skiff_linux::mountinfo;
 use skiff_linux::process::Signal;
+use skiff_spec::Reporter;
 use skiff_spec::plan::{Plan, PortMapping, Protocol};
-use skiff_spec::{Reporter, Silent};
 
 use self::control::Request;
 use self::state::{ClusterDir, Network, Node, NodeDir};
@@ -28,7 +29,7 @@ use crate::kit::Kit;
 use crate::stored::Stored;
 use crate::{Exec, ImageRequest, NewNode, NodeFile, NodeImage, NodeInfo, NodeState, Provider, Site};
 
-/// How long a node gets to shut down before it is killed.
+/// How long a node gets to shut down, once its pods have ended, before it is killed.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
 /// Runs `skiff native ...`: the keeper, and the tasks that need a process of their own.
@@ -51,11 +52,6 @@ impl Native {
         found.with_context(|| format!("cluster {:?} has no node {name:?}", self.site.name))
     }
 
-    fn root_of(&self, image: &NodeImage) -> Result<PathBuf> {
-        let cached = Store::new(&self.site.cache).by_id(&image.id)?;
-        Ok(cached.with_context(|| format!("the image {} has left the cache; try again", image.name))?.rootfs)
-    }
-
     /// Records a node under the lowest free number, preferring its place in the plan.
     fn add_record(&self, plan: &Plan, new: &NewNode<'_>) -> Result<NodeDir> {
         let dir = self.dir.node(&new.plan.name);
@@ -70,23 +66,18 @@ impl Native {
             plan: new.plan.clone(),
             number: number.with_context(|| format!("a native cluster has at most {} nodes", all.len()))?,
             image_name: new.image.name.clone(),
-            image_root: self.root_of(new.image)?,
+            image_root: self.cached_root(&new.image.id)?,
             published: Vec::new(),
         };
         node.store(&dir.record())?;
         Ok(dir)
     }
 
-    /// Gives a stopped node this build of skiff, and its image again if the cache was emptied.
-    fn refresh(&self, name: &str, reporter: &dyn Reporter) -> Result<()> {
-        let (dir, mut node) = self.node(name)?;
+    /// Gives a stopped node this build of skiff.
+    fn refresh(&self, name: &str) -> Result<()> {
+        let (dir, _) = self.node(name)?;
         if dir.running().is_some() {
             return Ok(());
-        }
-        if !node.image_root.exists() {
-            let request = ImageRequest { reference: Some(node.image_name.clone()), kubernetes_version: None };
-            node.image_root = self.root_of(&self.ensure_image(&request, reporter)?)?;
-            node.store(&dir.record())?;
         }
         Kit::for_architecture(host_architecture(), &self.site.cache)?.place_at(&dir.kit())
     }
@@ -127,6 +118,20 @@ fn end_nodes(nodes: impl Iterator<Item = NodeDir>, grace: Duration) -> Result<()
         );
     }
     Ok(())
+}
+
+/// Replaces the directory of stopped nodes `target`, in one step, with a copy of `source`.
+fn replace_with_copy(target: &Path, source: &Path) -> Result<()> {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    let other = target.with_extension("other");
+    task::remove(&other)?;
+    let swapped = task::copy(source, &other).and_then(|()| {
+        renameat_with(CWD, &other, CWD, target, RenameFlags::EXCHANGE)?;
+        Ok(crate::stored::sync_parent(target)?)
+    });
+    // Whichever is left over: an unfinished copy, or the nodes that were replaced.
+    let _ = task::remove(&other);
+    swapped
 }
 
 impl Provider for Native {
@@ -170,8 +175,9 @@ impl Provider for Native {
             // As Docker does for kind.
             fs_err::create_dir_all(&mount.host_path)?;
         }
+        self.keep_image(node.image, reporter)?;
         let dir = self.add_record(plan, &node)?;
-        self.refresh(&node.plan.name, reporter)?;
+        self.refresh(&node.plan.name)?;
         let notes = task::make(&dir)?;
         if plan.nodes.first() == Some(node.plan) {
             notes.lines().for_each(|note| reporter.debug(1, note));
@@ -185,16 +191,30 @@ impl Provider for Native {
 
     fn start(&self, plan: &Plan, nodes: &[&str], reporter: &dyn Reporter) -> Result<()> {
         self.prepare(plan, reporter)?;
-        nodes.iter().try_for_each(|name| self.refresh(name, reporter))?;
+        nodes.iter().try_for_each(|name| self.refresh(name))?;
         let warnings =
             control::ask(&self.dir, &Request::Start(nodes.iter().map(|name| (*name).to_owned()).collect()))?;
         warnings.iter().for_each(|warning| reporter.warn(warning));
         Ok(())
     }
 
-    fn stop(&self) -> Result<()> {
-        end_nodes(self.dir.node_dirs(), STOP_GRACE)?;
-        control::stop(&self.dir)
+    fn keep_images(&self, image: &NodeImage, reporter: &dyn Reporter) -> Result<()> {
+        self.keep_images_of_nodes(reporter)?;
+        self.keep_image(image, reporter)
+    }
+
+    fn cached_images(&self) -> Result<Vec<String>> {
+        Ok(self.dir.nodes()?.iter().map(|(_, node)| node.image_id().to_string_lossy().into_owned()).collect())
+    }
+
+    fn stop(&self, grace: Duration) -> Result<()> {
+        end_nodes(self.dir.node_dirs(), grace.saturating_add(STOP_GRACE))?;
+        control::stop(&self.dir)?;
+        // The cache may be cleared before the next start, which tries again and reports a failure.
+        if self.dir.nodes().is_ok_and(|nodes| nodes.iter().all(|(_, node)| node.image_root.exists())) {
+            let _ = self.keep_images_of_nodes(&skiff_spec::Silent);
+        }
+        Ok(())
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
@@ -250,10 +270,7 @@ impl Provider for Native {
     }
 
     fn write_files(&self, node: &str, files: &[NodeFile]) -> Result<()> {
-        if !self.node(node)?.1.image_root.exists() {
-            self.refresh(node, &Silent)?;
-        }
-        task::write(&self.dir.node(node), files)
+        task::write(&self.node(node)?.0, files)
     }
 
     fn copy_out(&self, node: &str, path: &str, to: &mut dyn Write) -> Result<()> {
@@ -318,22 +335,12 @@ impl Provider for Native {
         task::link(&self.dir.nodes_dir(), to)
     }
 
+    fn make_independent(&self, saved: &Path) -> Result<()> {
+        replace_with_copy(saved, saved)
+    }
+
     fn restore(&self, from: &Path) -> Result<()> {
-        let other = self.dir.0.join("nodes.other");
-        task::remove(&other)?;
-        let swapped = task::copy(from, &other).and_then(|()| {
-            let exchange = rustix::fs::RenameFlags::EXCHANGE;
-            Ok(rustix::fs::renameat_with(
-                rustix::fs::CWD,
-                &other,
-                rustix::fs::CWD,
-                self.dir.nodes_dir(),
-                exchange,
-            )?)
-        });
-        // Whichever is left over: an unfinished copy, or the nodes that were replaced.
-        let _ = task::remove(&other);
-        swapped
+        replace_with_copy(&self.dir.nodes_dir(), from)
     }
 
     fn discard(&self, saved: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The native provider's files, under `native/` in the cluster's directory.
 
+use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -40,6 +41,11 @@ impl ClusterDir {
 
     pub fn nodes_dir(&self) -> PathBuf {
         self.0.join("nodes")
+    }
+
+    /// The cluster's own copy of the image `id`.
+    pub fn image(&self, id: impl AsRef<Path>) -> PathBuf {
+        self.0.join("images").join(id)
     }
 
     pub fn node(&self, name: &str) -> NodeDir {
@@ -95,6 +101,12 @@ impl NodeDir {
         self.0.join("var")
     }
 
+    /// The tree under the node's root: the cluster's own copy of the image, which an older cluster gets at its next start.
+    pub fn image(&self, node: &Node) -> PathBuf {
+        let own = self.0.ancestors().nth(2).map(|cluster| ClusterDir(cluster.into()).image(node.image_id()));
+        own.filter(|own| own.exists()).unwrap_or_else(|| node.image_root.clone())
+    }
+
     /// The node's first process, if it runs.
     pub fn running(&self) -> Option<Running> {
         Running::load(&self.process()).ok().flatten().filter(|running| running.init.is_alive())
@@ -108,7 +120,7 @@ pub struct Node {
     /// The last part of its addresses.
     pub number: u8,
     pub image_name: String,
-    /// The unpacked image, in the cache.
+    /// Where the cache had the image when the node was made: `images/ID/rootfs`.
     pub image_root: PathBuf,
     /// Ports added since the node was made.
     pub published: Vec<PortMapping>,
@@ -122,6 +134,10 @@ impl Node {
     pub const FIRST_NUMBER: u8 = 2;
     /// Load balancers take their addresses from above this.
     pub const LAST_NUMBER: u8 = 127;
+
+    pub fn image_id(&self) -> &OsStr {
+        self.image_root.parent().and_then(Path::file_name).unwrap_or_default()
+    }
 
     pub fn ports(&self) -> impl Iterator<Item = &PortMapping> {
         self.plan.ports.iter().chain(&self.published)

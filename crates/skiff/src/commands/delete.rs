@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::context::{BareName, ClusterName, Context, find_node};
+use crate::context::{BareName, ClusterName, Context, Wait, find_node};
 use crate::failure;
 
 /// Delete clusters, or remove nodes from one
@@ -43,13 +43,18 @@ pub enum Delete {
     /// Drain nodes and remove them from a running cluster
     #[command(after_help = "Examples:
   skiff delete node skiff-worker2
-  skiff delete node -n dev worker")]
+  skiff delete node -n dev worker --delete-volumes")]
     Node {
         #[command(flatten)]
         cluster: ClusterName,
         /// The nodes, with or without the cluster's name in front
         #[arg(value_name = "NODE", required = true)]
         nodes: Vec<String>,
+        /// Also delete the volumes whose data is on them, and their claims; without this, such a node is refused
+        #[arg(long)]
+        delete_volumes: bool,
+        #[command(flatten)]
+        wait: Wait,
     },
 }
 
@@ -71,14 +76,17 @@ impl Delete {
                 let names = if all { context.home()?.names() } else { names };
                 clusters(context, &names, kubeconfig.path.as_deref())
             }
-            Self::Node { cluster, nodes } => remove_nodes(context, &cluster, &nodes),
+            Self::Node { cluster, nodes, delete_volumes, wait } => {
+                wait.begin(context)?;
+                remove_nodes(context, &cluster, &nodes, delete_volumes)
+            }
         }
     }
 }
 
 fn cluster(context: &Context, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let home = context.home()?;
-    let existed = home.names().iter().any(|known| known == name);
+    let existed = std::fs::read_dir(home.cluster_dir(name)?).is_ok_and(|mut files| files.next().is_some());
     skiff_cluster::delete(&home, name, context.flavor, kubeconfig, context.reporter())?;
     context.reporter().note(&if existed {
         format!("Deleted cluster {name:?}")
@@ -101,8 +109,13 @@ fn clusters(context: &Context, names: &[String], kubeconfig: Option<&Path>) -> R
     Ok(())
 }
 
-fn remove_nodes(context: &Context, cluster: &ClusterName, nodes: &[String]) -> Result<()> {
+fn remove_nodes(
+    context: &Context,
+    cluster: &ClusterName,
+    nodes: &[String],
+    delete_volumes: bool,
+) -> Result<()> {
     let mut cluster = context.open(cluster)?;
     let names: Vec<_> = nodes.iter().map(|node| find_node(&cluster, node)).collect::<Result<_>>()?;
-    names.iter().try_for_each(|name| cluster.remove_node(name, context.reporter()))
+    cluster.remove_nodes(&names, delete_volumes, context.reporter())
 }

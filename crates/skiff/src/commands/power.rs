@@ -1,29 +1,34 @@
 //! `skiff stop`, `start`, `pause` and `unpause`.
 
-use std::time::Duration;
-
 use anyhow::Result;
+use skiff_cluster::{Cluster, Grace, State};
 use skiff_spec::step;
 
-use crate::context::{ClusterName, Context};
+use crate::context::{ClusterName, Context, GracePeriod, Wait};
 
 #[derive(clap::Subcommand)]
 pub enum Power {
-    /// Stop a cluster's nodes; objects, images and volumes are kept
+    /// End a cluster's pods and stop its nodes; objects, images and volumes are kept
     #[command(after_help = "Examples:
   skiff stop
-  skiff stop -n dev")]
-    Stop(ClusterName),
-    /// Start a stopped cluster, and return when it is usable
+  skiff stop -n dev --grace-period 10s")]
+    Stop {
+        #[command(flatten)]
+        cluster: ClusterName,
+        #[command(flatten)]
+        grace: GracePeriod,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Start a stopped cluster, and return when what worked before works again
     #[command(after_help = "Examples:
   skiff start
   skiff start -n dev --wait 10m")]
     Start {
         #[command(flatten)]
         cluster: ClusterName,
-        /// How long the cluster may take to become usable, such as 90s or 10m
-        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-        wait: Option<Duration>,
+        #[command(flatten)]
+        wait: Wait,
     },
     /// Freeze a cluster: it keeps its memory and uses no CPU
     #[command(after_help = "Examples:
@@ -41,14 +46,36 @@ impl Power {
     pub fn run(self, context: &Context) -> Result<()> {
         let reporter = context.reporter();
         match self {
-            Self::Stop(cluster) => context.open(&cluster)?.stop(reporter),
+            Self::Stop { cluster, grace, wait } => {
+                wait.begin(context)?;
+                context.open(&cluster)?.stop(grace.into(), reporter)
+            }
             Self::Start { cluster, wait } => {
-                context.bound_by("--wait", wait)?;
-                context.open(&cluster)?.start(wait, reporter)
+                wait.begin(context)?;
+                start(context, &mut context.open(&cluster)?)
             }
             Self::Pause(cluster) => set_paused(context, &cluster, true),
             Self::Unpause(cluster) => set_paused(context, &cluster, false),
         }
+    }
+}
+
+pub fn start(context: &Context, cluster: &mut Cluster) -> Result<()> {
+    cluster.start(None, context.reporter())?;
+    await_addons(context, cluster)
+}
+
+pub fn refresh_certs(context: &Context, cluster: &mut Cluster, grace: Grace) -> Result<()> {
+    cluster.refresh_certs(grace, context.reporter())?;
+    await_addons(context, cluster)
+}
+
+/// Ends every command that may have restarted the cluster.
+pub fn await_addons(context: &Context, cluster: &Cluster) -> Result<()> {
+    if cluster.state()? == State::Stopped {
+        Ok(())
+    } else {
+        super::addons::wait_until_serving(context, cluster)
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use skiff_cluster::Cluster;
 
-use crate::context::{ClusterName, Context};
+use crate::context::{ClusterName, Context, GracePeriod, Wait};
 use crate::output;
 
 /// Renew a cluster's certificates
@@ -17,12 +17,21 @@ pub struct RefreshCerts {
     /// Only print when each certificate ends
     #[arg(short, long)]
     check: bool,
+    #[command(flatten)]
+    grace: GracePeriod,
+    #[command(flatten)]
+    wait: Wait,
 }
 
 impl RefreshCerts {
     pub fn run(self, context: &Context) -> Result<()> {
+        self.wait.begin(context)?;
         let mut cluster = context.open(&self.cluster)?;
-        if self.check { print_expiry(&cluster) } else { cluster.refresh_certs(context.reporter()) }
+        if self.check {
+            print_expiry(&cluster)
+        } else {
+            super::power::refresh_certs(context, &mut cluster, self.grace.into())
+        }
     }
 }
 

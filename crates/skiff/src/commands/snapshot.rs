@@ -1,9 +1,14 @@
 //! `skiff snapshot`.
 
-use anyhow::Result;
-use serde_json::json;
+use std::io::IsTerminal;
 
-use crate::context::{ClusterName, Context};
+use anyhow::Result;
+use indicatif::HumanBytes;
+use serde_json::json;
+use skiff_cluster::{Cluster, Grace};
+use skiff_spec::Reporter;
+
+use crate::context::{ClusterName, Context, GracePeriod, Wait};
 use crate::output::{self, Format};
 
 /// Save a cluster's objects, volumes and images, and go back to them
@@ -15,11 +20,11 @@ pub enum Snapshot {
     /// Save the cluster as it is now; it stops for a moment
     #[command(after_help = "Examples:
   skiff snapshot save installed")]
-    Save(Named),
-    /// Put the cluster back as it was; if that fails, it stays as it is
+    Save(Restarting),
+    /// Put the cluster back as it was; if that fails, its present state is kept
     #[command(after_help = "Examples:
   skiff snapshot restore installed")]
-    Restore(Named),
+    Restore(Restarting),
     /// Delete a snapshot
     #[command(after_help = "Examples:
   skiff snapshot delete installed")]
@@ -33,6 +38,9 @@ pub enum Snapshot {
         /// How to print them
         #[arg(long, default_value = "text")]
         format: Format,
+        /// Show when each was saved, and its size, as on a terminal; otherwise a pipe gets only the names
+        #[arg(short, long)]
+        long: bool,
     },
 }
 
@@ -45,24 +53,55 @@ pub struct Named {
     snapshot: String,
 }
 
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Restarting {
+    #[command(flatten)]
+    named: Named,
+    #[command(flatten)]
+    grace: GracePeriod,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+impl Restarting {
+    fn run(
+        self,
+        context: &Context,
+        work: fn(&mut Cluster, &str, Grace, &dyn Reporter) -> Result<()>,
+    ) -> Result<()> {
+        self.wait.begin(context)?;
+        let mut cluster = context.open(&self.named.cluster)?;
+        work(&mut cluster, &self.named.snapshot, self.grace.into(), context.reporter())?;
+        super::power::await_addons(context, &cluster)
+    }
+}
+
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<()> {
-        let reporter = context.reporter();
         match self {
-            Self::Save(it) => context.open(&it.cluster)?.save_snapshot(&it.snapshot, reporter),
-            Self::Restore(it) => context.open(&it.cluster)?.restore_snapshot(&it.snapshot, reporter),
-            Self::Delete(it) => context.open(&it.cluster)?.delete_snapshot(&it.snapshot, reporter),
-            Self::List { cluster, format } => {
-                let snapshots = context.open(&cluster)?.snapshots()?;
-                match format {
-                    Format::Json => {
-                        let describe =
-                            |it: &skiff_cluster::Snapshot| json!({"name": it.name, "created": it.created});
-                        output::json(&snapshots.iter().map(describe).collect::<Vec<_>>())
-                    }
-                    Format::Text => output::lines(snapshots.iter().map(|snapshot| &snapshot.name)),
-                }
-            }
+            Self::Save(it) => it.run(context, Cluster::save_snapshot),
+            Self::Restore(it) => it.run(context, Cluster::restore_snapshot),
+            Self::Delete(it) => context.open(&it.cluster)?.delete_snapshot(&it.snapshot, context.reporter()),
+            Self::List { cluster, format, long } => list(&context.open(&cluster)?, format, long),
         }
+    }
+}
+
+fn list(cluster: &Cluster, format: Format, long: bool) -> Result<()> {
+    let snapshots = cluster.snapshots()?;
+    let sized = snapshots.iter().map(|it| (it, cluster.snapshot_bytes(it)));
+    match format {
+        Format::Json => {
+            let described =
+                sized.map(|(it, bytes)| json!({"name": it.name, "created": it.created, "bytes": bytes}));
+            output::json(&described.collect::<Vec<_>>())
+        }
+        Format::Text if long || std::io::stdout().is_terminal() => {
+            let rows =
+                sized.map(|(it, bytes)| [it.name.clone(), it.created.clone(), HumanBytes(bytes).to_string()]);
+            output::table(["NAME", "CREATED", "SIZE"], rows)
+        }
+        Format::Text => output::lines(snapshots.iter().map(|snapshot| &snapshot.name)),
     }
 }

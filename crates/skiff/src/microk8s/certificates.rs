@@ -44,7 +44,8 @@ impl RefreshCerts {
         );
         let mut cluster = open(context)?;
         if !self.check {
-            return cluster.refresh_certs(context.reporter());
+            context.bound_by("--wait", None)?;
+            return crate::commands::power::refresh_certs(context, &mut cluster, Default::default());
         }
         let certificates = cluster.certificates()?;
         let days = |file| certificates.iter().find(|found| found.name == file).map(|found| found.days_left);

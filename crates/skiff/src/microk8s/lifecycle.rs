@@ -17,7 +17,7 @@ const USUAL_PORT: u16 = 16443;
 pub fn start(context: &Context) -> Result<()> {
     context.bound_by("--wait", None)?;
     if context.home()?.names().contains(&context.name_or_default(&ClusterName::default())) {
-        return open(context)?.start(None, context.reporter());
+        return crate::commands::power::start(context, &mut open(context)?);
     }
     // MicroK8s leaves the user's kubeconfig alone; `microk8s config` prints the cluster's.
     let elsewhere = tempfile::tempdir()?;
@@ -38,7 +38,8 @@ fn prefer_usual_port(plan: &mut Plan) {
 }
 
 pub fn stop(context: &Context) -> Result<()> {
-    open(context)?.stop(context.reporter())?;
+    context.bound_by("--wait", None)?;
+    open(context)?.stop(Default::default(), context.reporter())?;
     output::line("Stopped.")
 }
 

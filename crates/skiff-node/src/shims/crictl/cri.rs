@@ -22,10 +22,12 @@ pub const RUNNING: usize = 1;
 pub const READY: usize = 0;
 
 /// Long enough for the pull of a large image.
-const PATIENCE: Duration = Duration::from_secs(3600);
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub struct Runtime {
     pub socket: PathBuf,
+    /// How long one call may take.
+    pub patience: Duration,
 }
 
 impl Runtime {
@@ -62,6 +64,17 @@ impl Runtime {
         self.call("RuntimeService/StopContainer", &Stop { id: id.to_owned(), grace_seconds })
     }
 
+    /// Runs a command in a container, and returns its exit code.
+    pub fn exec(&self, id: &str, command: Vec<String>, seconds: i64) -> Result<i32> {
+        let request = Exec { id: id.to_owned(), command, seconds };
+        Ok(self.call::<ExecAnswer>("RuntimeService/ExecSync", &request)?.exit_code)
+    }
+
+    pub fn pod_address(&self, id: &str) -> Result<Option<String>> {
+        let answer: PodAnswer = self.call("RuntimeService/PodSandboxStatus", &id.to_owned())?;
+        Ok(answer.status.network.filter(|address| !address.is_empty()))
+    }
+
     /// Calls a method whose request is an id and whose answer is empty, such as `RemoveContainer`.
     pub fn act_on(&self, method: &str, id: &str) -> Result<()> {
         self.call(&format!("RuntimeService/{method}"), &id.to_owned())
@@ -77,7 +90,7 @@ impl Runtime {
 
     /// A string or a bool stands for a message that has it as its first field.
     fn call<R: Message + Default>(&self, method: &str, request: &impl Message) -> Result<R> {
-        grpc::call(&self.socket, &format!("/runtime.v1.{method}"), request, PATIENCE)
+        grpc::call(&self.socket, &format!("/runtime.v1.{method}"), request, self.patience)
     }
 }
 
@@ -253,6 +266,35 @@ struct Stop {
     id: String,
     #[prost(int64, tag = "2")]
     grace_seconds: i64,
+}
+
+#[derive(Message)]
+struct Exec {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(string, repeated, tag = "2")]
+    command: Vec<String>,
+    #[prost(int64, tag = "3")]
+    seconds: i64,
+}
+
+#[derive(Message)]
+struct ExecAnswer {
+    #[prost(int32, tag = "3")]
+    exit_code: i32,
+}
+
+#[derive(Message)]
+struct PodAnswer {
+    #[prost(message, required, tag = "1")]
+    status: PodStatus,
+}
+
+#[derive(Message)]
+struct PodStatus {
+    /// A message whose first field is the pod's address.
+    #[prost(message, optional, tag = "5")]
+    network: Option<String>,
 }
 
 #[derive(Message, Serialize)]

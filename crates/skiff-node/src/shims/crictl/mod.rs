@@ -1,6 +1,6 @@
 //! The everyday commands of `crictl`, over containerd's CRI service.
 
-mod cri;
+pub(crate) mod cri;
 mod grpc;
 mod images;
 mod logs;
@@ -103,7 +103,10 @@ impl Ids {
 
 impl Cli {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let runtime = &Runtime { socket: self.runtime_endpoint.trim_start_matches("unix://").into() };
+        let runtime = &Runtime {
+            socket: self.runtime_endpoint.trim_start_matches("unix://").into(),
+            patience: cri::PATIENCE,
+        };
         match self.command {
             Command::Images(command) => command.run(runtime, out),
             Command::Inspecti(command) => command.run(runtime, out),
@@ -141,7 +144,8 @@ impl Cli {
 
 /// Waits for containerd's CRI service, which refuses calls for a while after its socket has opened.
 pub fn wait_until_ready(patience: Duration) -> Result<()> {
-    let (runtime, began) = (Runtime { socket: CONTAINERD_SOCKET.into() }, Instant::now());
+    let (runtime, began) =
+        (Runtime { socket: CONTAINERD_SOCKET.into(), patience: cri::PATIENCE }, Instant::now());
     while let Err(error) = runtime.version() {
         ensure!(
             began.elapsed() < patience,

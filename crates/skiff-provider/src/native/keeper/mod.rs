@@ -72,7 +72,23 @@ pub fn run(dir: &Path, cache: &Path, cgroup_name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Keeps a cluster that starts and one that stops from rearranging the caller's cgroup at the same time.
+fn lock_cgroup(caller: &Group) -> Result<Option<fs_err::File>> {
+    let Some(dir) = caller.dirs.iter().find(|dir| caller.is_v2() && dir.is_v2()) else { return Ok(None) };
+    let file = fs_err::File::open(&dir.path)?;
+    crate::lock::take(&file)?;
+    Ok(Some(file))
+}
+
+/// Moves the caller's processes back to their cgroup, if `cluster`, which is gone, was the last cluster in it.
+pub fn leave_cgroup(cluster: &Group) -> Result<()> {
+    let caller = cluster.parent();
+    let _turn = lock_cgroup(&caller)?;
+    caller.undo_delegation(CALLER_LEAF)
+}
+
 fn enter_cgroup(caller: &Group, cluster: &Group) -> Result<()> {
+    let _turn = lock_cgroup(caller)?;
     let own = cluster.child("keeper");
     cluster.create()?;
     own.create()?;
@@ -110,12 +126,12 @@ impl Keeper {
             launch::start(self, &network, dir, node)
                 .with_context(|| format!("cannot start {}", node.plan.name))?;
         }
-        let roots: Vec<&Path> = nodes.iter().map(|(_, node)| node.image_root.as_path()).collect();
+        let roots: Vec<PathBuf> = nodes.iter().map(|(dir, node)| dir.image(node)).collect();
         if roots.is_empty() {
             return Ok(Vec::new());
         }
         let spares = skiff_image::Store::new(&self.cache).pasta_roots().unwrap_or_default();
-        let roots: Vec<_> = roots.into_iter().chain(spares.iter().map(PathBuf::as_path)).collect();
+        let roots: Vec<_> = roots.iter().chain(&spares).map(PathBuf::as_path).collect();
         let offline = self.pasta.follow(&network, &roots).err();
         Ok(offline
             .map(|error| format!("the cluster cannot reach beyond this host: {error:#}"))

@@ -44,6 +44,7 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
                 ("read", [dir, path]) => files::read(&node(dir), path.as_ref())?,
                 ("copy", [from, to]) => storage::copy(from.as_ref(), to.as_ref())?,
                 ("link", [from, to]) => storage::link(from.as_ref(), to.as_ref())?,
+                ("share", [from, to]) => storage::share(from.as_ref(), to.as_ref())?,
                 ("remove", [path]) => user::become_root().and_then(|()| Ok(fs_err::remove_dir_all(path)?))?,
                 _ => bail!("`skiff native` is internal; see `skiff --help`"),
             }
@@ -133,4 +134,9 @@ pub fn remove(path: &Path) -> Result<()> {
 /// As [`copy`], with every file shared.
 pub fn link(from: &Path, to: &Path) -> Result<()> {
     finish(spawn(command("link").args([from, to]))?).map(drop)
+}
+
+/// Gives `to` the files of the image at `from`, all of them or none.
+pub fn share(from: &Path, to: &Path) -> Result<()> {
+    finish(spawn(command("share").args([from, to]))?).map(drop)
 }

@@ -13,6 +13,8 @@ use crate::native::state::{Node, NodeDir};
 use crate::stored::Stored;
 
 const CONTAINERD: &str = "lib/containerd";
+const BLOBS: &str = "io.containerd.content.v1.content/blobs";
+const LAYERS: &str = "io.containerd.snapshotter.v1.overlayfs/snapshots";
 
 /// Takes a mount namespace from which nothing reaches the host's.
 pub fn isolate() -> Result<()> {
@@ -23,14 +25,14 @@ pub fn isolate() -> Result<()> {
 
 /// Mounts the node's files and returns where. The caller has a mount namespace of its own.
 pub fn assemble(dir: &NodeDir, node: &Node) -> Result<PathBuf> {
-    let root = dir.root();
+    let (root, image) = (dir.root(), dir.image(node));
     if dir.overlay().exists() {
-        mount::overlay(&node.image_root, &dir.overlay(), &root)?;
+        mount::overlay(&image, &dir.overlay(), &root)?;
     } else {
         mount::bind(&root, &root)?;
         let archives = layout::IMAGE_ARCHIVES.trim_start_matches('/');
-        if node.image_root.join(archives).exists() {
-            bind_read_only(&node.image_root.join(archives), &root.join(archives))?;
+        if image.join(archives).exists() {
+            bind_read_only(&image.join(archives), &root.join(archives))?;
         }
     }
     mount::bind(&dir.var(), &root.join("var"))?;
@@ -46,10 +48,13 @@ pub fn bind_read_only(source: &Path, target: &Path) -> Result<()> {
 pub fn make(dir: &NodeDir) -> Result<()> {
     let node = Node::require(&dir.record())?;
     isolate()?;
-    tree::copy(&node.image_root.join("var"), &dir.var(), &is_immutable)?;
+    let image = dir.image(&node);
+    tree::copy(&image.join("var"), &dir.var(), &|path| {
+        path.strip_prefix(CONTAINERD).is_ok_and(is_image_data)
+    })?;
     if let Err(refusal) = mount::try_overlay(&dir.0) {
         println!("copying the node image, since no overlay can be had: {refusal:#}");
-        return copy_root(&node.image_root, &dir.root());
+        return copy_root(&image, &dir.root());
     }
     fs_err::create_dir_all(dir.overlay().join("upper"))?;
     // This is the mode of the node's root, whatever the user's umask.
@@ -57,7 +62,7 @@ pub fn make(dir: &NodeDir) -> Result<()> {
         dir.overlay().join("upper"),
         std::os::unix::fs::PermissionsExt::from_mode(0o755),
     )?;
-    let has_archives = node.image_root.join(layout::IMAGE_ARCHIVES.trim_start_matches('/')).exists();
+    let has_archives = image.join(layout::IMAGE_ARCHIVES.trim_start_matches('/')).exists();
     if has_archives && node.plan.role != Role::LoadBalancer {
         share_unpacked_images(dir, &node)?;
     }
@@ -90,18 +95,19 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
                 namespace::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWNET)?;
                 super::finish(super::spawn(super::command("unpack").arg(&dir.0))?)
             })?;
-            return tree::publish(&own, &seed, &is_immutable);
+            return tree::publish(&own, &seed, &is_image_data);
         }
     }
-    tree::copy(&seed, &own, &is_immutable)
+    tree::copy(&seed, &own, &is_image_data)
 }
 
 /// Runs `skiff native copy`.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     user::become_root()?;
-    tree::copy(from, to, &is_immutable)?;
+    let immutable = |path: &Path| is_immutable(from, path);
+    tree::copy(from, to, &immutable)?;
     // A snapshot must not be lost with the page cache once it has been reported as saved.
-    tree::sync(to, &is_immutable)
+    tree::sync(to, &immutable)
 }
 
 /// Runs `skiff native link`.
@@ -110,14 +116,60 @@ pub fn link(from: &Path, to: &Path) -> Result<()> {
     tree::copy(from, to, &|_| true)
 }
 
-/// Whether a file is never written again: skiff itself, a blob, or part of a layer. That holds for a container's
-/// own layer too once its node has stopped, since containers are made anew and never restarted.
-fn is_immutable(path: &Path) -> bool {
-    let parts: Vec<_> = path.iter().collect();
-    parts.get(1).is_some_and(|part| *part == "kit")
-        || parts.windows(2).take(5).any(|pair| {
-            pair == ["io.containerd.content.v1.content", "blobs"]
-                || pair[1] == "snapshots"
-                    && pair[0].as_encoded_bytes().starts_with(b"io.containerd.snapshotter.v1.")
-        })
+/// Runs `skiff native share`.
+pub fn share(from: &Path, to: &Path) -> Result<()> {
+    user::become_root()?;
+    tree::publish_shared(from, to)
+}
+
+/// Whether a path, in the directory of a containerd that has run no container, is a blob or part of a layer.
+fn is_image_data(path: &Path) -> bool {
+    let mut parts = path.iter();
+    let (plugin, folder) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    path.starts_with(BLOBS)
+        || plugin.as_encoded_bytes().starts_with(b"io.containerd.snapshotter.v1.") && folder == "snapshots"
+}
+
+/// Whether the file at `path`, in the directory of stopped nodes `nodes`, is never written again: skiff itself, or
+/// a blob or an image's layer of the node's own containerd.
+fn is_immutable(nodes: &Path, path: &Path) -> bool {
+    let mut parts = path.iter();
+    let Some(node) = parts.next() else { return false };
+    if parts.as_path().starts_with("kit") {
+        return true;
+    }
+    let containerd = Path::new("var").join(CONTAINERD);
+    let Ok(inside) = parts.as_path().strip_prefix(&containerd) else { return false };
+    let Some(layer) = inside.strip_prefix(LAYERS).ok().and_then(|below| below.iter().next()) else {
+        return inside.starts_with(BLOBS);
+    };
+    // The kernel makes `work/work` when it mounts a layer for writing, as it does a container's own.
+    let written = nodes.join(node).join(containerd).join(LAYERS).join(layer).join("work/work");
+    written.try_exists().is_ok_and(|exists| !exists)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_blobs_and_image_layers_of_the_nodes_own_containerd_are_shared() {
+        let nodes = tempfile::tempdir().unwrap();
+        let own = "n/var/lib/containerd";
+        fs_err::create_dir_all(nodes.path().join(format!("{own}/{LAYERS}/2/work/work"))).unwrap();
+        for (path, shared) in [
+            ("n/kit/skiff".to_owned(), true),
+            (format!("{own}/{BLOBS}/sha256/0a"), true),
+            (format!("{own}/{LAYERS}/1/fs/bin/sh"), true),
+            (format!("{own}/{LAYERS}/2/fs/data"), false),
+            (format!("{own}/{LAYERS}/2/fs/{BLOBS}/x"), false),
+            (format!("{own}/io.containerd.snapshotter.v1.native/snapshots/1/data"), false),
+            (format!("{own}/io.containerd.metadata.v1.bolt/meta.db"), false),
+            (format!("n/var/local-path-provisioner/pvc/{BLOBS}/x"), false),
+            (format!("n/var/lib/buildkit/{LAYERS}/1/fs/x"), false),
+            (format!("n/overlay/upper/{BLOBS}/x"), false),
+        ] {
+            assert_eq!(is_immutable(nodes.path(), Path::new(&path)), shared, "{path}");
+        }
+    }
 }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use skiff_cluster::spare::Spare;
+use skiff_cluster::{Cluster, diagnosis};
 use skiff_image::{DiskUse, Item, ItemKind};
 
 use super::store;
@@ -23,7 +24,7 @@ pub enum Cache {
     },
 }
 
-/// Free disk space: spares, pulled images, replaced node images and leftovers
+/// Free disk space: spares, pulled images, replaced node images, logs of failed starts and leftovers
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   skiff prune
@@ -51,6 +52,8 @@ struct Row {
 enum Holder {
     Cache(Item),
     Spare(Spare),
+    /// The logs of a failed start.
+    Logs(std::path::PathBuf),
     /// Only `delete` removes one.
     Cluster,
 }
@@ -58,12 +61,14 @@ enum Holder {
 /// The cache, then spares and clusters, which count only the files that they do not share with it.
 fn rows(context: &Context) -> Result<Vec<Row>> {
     let home = context.home()?;
-    let clusters: Vec<_> =
-        home.names().into_iter().map(|name| (home.record(&name).ok().flatten(), name)).collect();
+    let image_ids = |name: &str| {
+        let cluster = Cluster::open(&home, name)?;
+        anyhow::Ok([cluster.provider().cached_images()?, cluster.record.image_ids].concat())
+    };
+    let clusters: Vec<_> = home.names().into_iter().map(|name| (image_ids(&name).ok(), name)).collect();
     let users_of = |id: &String| {
         // A cluster whose record cannot be read may use any image.
-        let users =
-            clusters.iter().filter(|(record, _)| record.as_ref().is_none_or(|it| it.image_ids.contains(id)));
+        let users = clusters.iter().filter(|(ids, _)| ids.as_ref().is_none_or(|ids| ids.contains(id)));
         users.map(|(_, name)| name.clone()).collect()
     };
     let mut disk = DiskUse::default();
@@ -82,6 +87,10 @@ fn rows(context: &Context) -> Result<Vec<Row>> {
     for spare in Spare::all(&home) {
         let (name, bytes) = (spare.name.clone(), disk.of(&spare.dir));
         rows.push(Row { kind: "spare", name, bytes, used_by: Vec::new(), holder: Holder::Spare(spare) });
+    }
+    for dir in diagnosis::failure_bundles(&home) {
+        let (name, bytes) = (dir.display().to_string(), disk.of(&dir));
+        rows.push(Row { kind: "logs", name, bytes, used_by: Vec::new(), holder: Holder::Logs(dir) });
     }
     for (_, name) in clusters {
         let bytes = disk.of(&home.cluster_dir(&name)?);
@@ -121,6 +130,7 @@ impl Prune {
         for Row { kind, name, bytes, used_by, holder } in rows {
             let remove: &dyn Fn() -> Result<()> = match &holder {
                 Holder::Spare(spare) => &|| spare.remove(reporter),
+                Holder::Logs(dir) => &move || Ok(fs_err::remove_dir_all(dir)?),
                 Holder::Cache(item) if goes(item.kind) && used_by.is_empty() => &|| item.remove(reporter),
                 Holder::Cache(_) | Holder::Cluster => continue,
             };

@@ -29,8 +29,9 @@ impl Launch<'_> {
         let (record, reporter) = (&self.cluster.record, self.context.reporter());
         let node = record.plan.control_planes().next().context("the cluster has no control plane")?;
         // Somebody else's image may hold a version of Kubernetes that skiff has no package for.
+        // And a copy that was made once, because there was no package, spares another try at a download.
         if tool == "kubectl"
-            && node.image.is_some()
+            && (node.image.is_some() || self.copy_dir().join("kubectl").is_file())
             && let Err(error) = self.kubectl_of(&node.name).and_then(|kubectl| self.program(&kubectl))
         {
             reporter.debug(1, &format!("{error:#}"));
@@ -38,6 +39,11 @@ impl Launch<'_> {
         (self.store().tool(tool, record.kubernetes_version.as_deref(), reporter))
             .and_then(|packaged| self.program(&packaged))
             .or_else(|error| self.program(&process::find(tool).ok_or(error)?))
+            .or_else(|error| {
+                // With an empty cache and no network, the node still has one.
+                let own = (tool == "kubectl").then(|| self.kubectl_of(&node.name).ok());
+                self.program(&own.flatten().ok_or(error)?)
+            })
     }
 
     /// The packaged programs need glibc's loader, which an Alpine host lacks and the node image has.
@@ -60,8 +66,7 @@ impl Launch<'_> {
     /// A copy of the node's kubectl in skiff's cache, where clusters with the same image share it.
     fn kubectl_of(&self, node: &str) -> Result<PathBuf> {
         ensure!(cfg!(target_os = "linux"), "this system cannot run the node's kubectl");
-        let image = skiff_kube::url::escape(&self.cluster.record.image.id);
-        let dir = self.cluster.home().cache_dir().join("tools").join(image);
+        let dir = self.copy_dir();
         let program = dir.join("kubectl");
         if !program.is_file() {
             fs_err::create_dir_all(&dir)?;
@@ -75,6 +80,11 @@ impl Launch<'_> {
             copy.into_temp_path().persist(&program)?;
         }
         Ok(program)
+    }
+
+    fn copy_dir(&self) -> PathBuf {
+        let image = skiff_kube::url::escape(&self.cluster.record.image.id);
+        self.cluster.home().cache_dir().join("tools").join(image)
     }
 
     fn store(&self) -> Store {

@@ -61,6 +61,7 @@ impl Tool {
 
 /// Runs `tool` in place of this process, with the cluster's kubeconfig.
 pub fn run(context: &Context, cluster: &Cluster, tool: &str, args: Vec<OsString>) -> Result<ExitCode> {
+    cluster.ensure_finished()?;
     let kubeconfig = own_kubeconfig(cluster)?;
     warn_if_asleep(context, cluster)?;
     Launch { context, cluster, kubeconfig, args }.best(tool)

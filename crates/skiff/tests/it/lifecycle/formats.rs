@@ -5,11 +5,11 @@ use skiff_testkit::{Cluster, Host};
 
 use super::state;
 
-const CLUSTER: &str = "stored/clusters/old";
+pub const CLUSTER: &str = "stored/clusters/old";
 
 /// A home as format 1 stores it, after a reboot: a cluster that ran, its snapshot and its spare, an image and an
 /// add-on repository. It lacks the nodes' files, and has stand-ins for the keys.
-fn host_with_format_1() -> Host {
+pub fn host_with_format_1() -> Host {
     let mut host = Host::without_image(&[]);
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
     host.command("cp").args(["-r", fixture, "stored"]).ok();

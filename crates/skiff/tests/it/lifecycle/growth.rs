@@ -3,7 +3,7 @@
 use serde_json::json;
 use skiff_testkit::{Cluster, Feature, Provider, TestImage, seconds};
 
-use super::{patiently, state};
+use super::{patiently, start_pod_with_volume, state};
 
 #[test]
 fn native_gains_and_loses_a_sized_worker() {
@@ -34,10 +34,20 @@ fn sized_worker(provider: Provider) {
         .kubectl(&["create", "deployment", "app", "--image=example.test/app:1", "--", "sh", "-c", script])
         .ok();
     cluster.wait("deployment/app", "condition=Available");
+    start_pod_with_volume(&cluster);
+    cluster.exec("keeper", "echo kept >/data/file").ok();
     cluster.kubectl(&["uncordon", "test-control-plane"]).ok();
 
     cluster.skiff(&["delete", "node", "test-control-plane"]).fails().says("cannot run without");
-    patiently(&cluster, &["delete", "node", "test-worker"]);
+    cluster
+        .skiff(&["delete", "node", "test-worker"])
+        .fails()
+        .says("claim default/data")
+        .says("--delete-volumes");
+    assert_eq!(cluster.exec("keeper", "cat /data/file").ok(), "kept\n");
+    assert!(cluster.get(&["node/test-worker"])["spec"]["unschedulable"].is_null());
+    patiently(&cluster, &["delete", "node", "test-worker", "--delete-volumes"]);
+    assert_eq!(cluster.kubectl(&["get", "pv,pvc", "--output=name"]).ok(), "");
     assert_eq!(cluster.kubectl(&["get", "nodes", "--output=name"]).ok(), "node/test-control-plane\n");
     assert_eq!(cluster.get(&["pods"])["items"][0]["spec"]["nodeName"], "test-control-plane");
     assert_eq!(state(&cluster), "running");

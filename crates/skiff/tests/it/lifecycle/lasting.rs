@@ -1,10 +1,13 @@
 //! Stop, start, pause, snapshots and certificates, on one cluster after another.
 
-use skiff_testkit::{Cluster, Feature, Provider, TestImage, eventually, seconds};
+use skiff_testkit::{Cluster, Feature, Provider, TestImage, cache_dir, eventually, seconds};
 
+use super::shutdown::{assert_slow_pod_is_back, start_slow_pod};
 use super::{patiently, start_pod_with_volume, state};
 
 const NODE: &str = "test-control-plane";
+/// A path that anybody has who runs a registry or containerd on a volume.
+const BLOB: &str = "/data/io.containerd.content.v1.content/blobs/x";
 
 #[test]
 fn native_keeps_everything() {
@@ -18,10 +21,13 @@ fn docker_keeps_everything() {
 }
 
 fn exercise(provider: Provider) {
-    let host = provider.host(&[Feature::Tools]);
+    let mut host = provider.host(&[Feature::Tools]);
+    host.use_own_cache(&cache_dir());
     let cluster = Cluster::create(&host, provider, &[]);
     start_pod_with_volume(&cluster);
     cluster.exec("keeper", "echo first >/data/index.html").ok();
+    cluster.exec("keeper", &format!("mkdir -p $(dirname {BLOB}); echo first >{BLOB}")).ok();
+    start_slow_pod(&cluster, NODE);
     let archive = host.write("first.tar", TestImage::build(&host, "").archive("example.test/first:1"));
     cluster.skiff(&["load", "image-archive"]).arg(archive).ok();
     cluster.skiff(&["port", "add", "8080:80"]).ok();
@@ -33,10 +39,26 @@ fn exercise(provider: Provider) {
     cluster.skiff(&["snapshot", "save", "first"]).ok();
     cluster.skiff(&["snapshot", "save", "first"]).fails().says("already");
     cluster.skiff(&["snapshot", "save", "../up"]).fails().says("cannot name a snapshot");
+    listing(&cluster);
+    // The cluster must not notice, and there is no network from which to fill the cache again.
+    host.sh("rm -r cache/skiff/{images,names}").ok();
+    if provider == Provider::Docker {
+        host.sh("docker images --format '{{.Repository}}:{{.Tag}}' localhost/skiff/node | xargs docker rmi --force").ok();
+    }
     starting_on_another_address(&cluster, provider);
+    assert_slow_pod_is_back(&cluster, NODE);
+    cluster.kubectl(&["delete", "pod/slow", "--now", "--wait=false"]).ok();
     restoring(&cluster);
     assert_eq!(std::fs::read(host.kubeconfig()).unwrap(), kubeconfig);
     cluster.delete();
+}
+
+fn listing(cluster: &Cluster) {
+    assert_eq!(cluster.skiff(&["snapshot", "list"]).ok(), "first\n");
+    let listed = &cluster.skiff(&["snapshot", "list", "--format=json"]).json()[0];
+    assert!(listed["bytes"].as_u64().unwrap() > 1 << 20, "{listed}");
+    let table = cluster.skiff(&["snapshot", "list", "--long"]).ok();
+    assert!(table.contains(listed["created"].as_str().unwrap()) && table.contains("iB"), "{table}");
 }
 
 fn page(cluster: &Cluster) -> String {
@@ -76,12 +98,14 @@ fn starting_on_another_address(cluster: &Cluster, provider: Provider) {
 
 fn restoring(cluster: &Cluster) {
     cluster.exec("keeper", "echo second >/data/index.html").ok();
+    cluster.exec("keeper", &format!("echo second >>{BLOB}")).ok();
     cluster.kubectl(&["create", "configmap", "second"]).ok();
     cluster.node_exec(NODE, "crictl rmi example.test/first:1").ok();
     cluster.skiff(&["snapshot", "restore", "absent"]).fails().says("no snapshot");
 
     patiently(cluster, &["snapshot", "restore", "first"]);
     assert_eq!(page(cluster), "first\n");
+    assert_eq!(cluster.exec("keeper", &format!("cat {BLOB}")).ok(), "first\n");
     cluster.kubectl(&["get", "configmap/second"]).fails().says("NotFound");
     cluster.node_exec(NODE, "crictl inspecti example.test/first:1").ok();
     cluster.skiff(&["snapshot", "delete", "first"]).ok();
@@ -115,4 +139,22 @@ fn a_certificate_near_its_end_is_renewed_and_a_failed_restore_changes_nothing() 
         .says("the cluster is as it was");
     cluster.kubectl(&["get", "configmap/kept"]).ok();
     assert_eq!(state(&cluster), "running");
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn a_killed_restore_keeps_the_writes_that_the_restored_cluster_took() {
+    let host = Provider::Native.host(&[]);
+    let cluster = Cluster::create(&host, Provider::Native, &[]);
+    patiently(&cluster, &["stop"]);
+    patiently(&cluster, &["snapshot", "save", "first"]);
+    let mut restore = cluster.skiff(&["snapshot", "restore", "first"]).spawn();
+    eventually(seconds(60), "the restored node", || host.sh("pgrep -f '^/skiff/skiff node boot'").attempt());
+    restore.signal(rustix::process::Signal::KILL);
+    assert_eq!(restore.wait().code, None, "the restore ended before the kill");
+    eventually(seconds(180), "a write", || cluster.kubectl(&["create", "configmap", "after"]).attempt());
+    patiently(&cluster, &["stop"]);
+    patiently(&cluster, &["start"]);
+    cluster.kubectl(&["get", "configmap/after"]).ok();
+    assert_eq!(cluster.skiff(&["snapshot", "list"]).ok(), "first\n");
 }
