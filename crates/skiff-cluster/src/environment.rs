@@ -1,13 +1,14 @@
-//! What nodes take over from the host: its proxy and its CAs.
+//! What nodes take over from the host: its proxy, its CAs and the size of the pull cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::Engine;
 use ipnet::IpNet;
+use skiff_image::registry::CACHE_SIZE_VARIABLE;
 use skiff_provider::{Machine, NodeState};
 use skiff_spec::plan::ProviderKind;
 use skiff_spec::{Reporter, layout};
@@ -90,8 +91,24 @@ pub fn host_proxies(provider: ProviderKind) -> BTreeMap<String, String> {
     proxies
 }
 
-/// The variables for nodes: a loopback proxy is relayed, and nothing inside the cluster goes through any.
+/// The variables of the nodes' services.
 pub fn for_nodes(
+    cluster: &Cluster,
+    node_ranges: &[IpNet],
+    reporter: &dyn Reporter,
+) -> Result<BTreeMap<String, String>> {
+    let mut env = proxies_for_nodes(cluster, node_ranges, reporter)?;
+    if let Some(text) = std::env::var(CACHE_SIZE_VARIABLE).ok().filter(|text| !text.is_empty()) {
+        let bytes = skiff_spec::plan::bytes(&text).with_context(|| {
+            format!("{CACHE_SIZE_VARIABLE} is {text:?}; set it to a size, such as 20Gi or 500Mi")
+        })?;
+        env.insert(CACHE_SIZE_VARIABLE.to_owned(), bytes.to_string());
+    }
+    Ok(env)
+}
+
+/// A loopback proxy is relayed, and nothing inside the cluster goes through any.
+fn proxies_for_nodes(
     cluster: &Cluster,
     node_ranges: &[IpNet],
     reporter: &dyn Reporter,

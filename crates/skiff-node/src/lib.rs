@@ -29,6 +29,10 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["resolve", server, name] => net::dns::expect_answer(server, name),
         ["host-resolver"] => net::dns::serve_host(),
         ["registry"] => serve_registry(),
+        ["loaded", "mark", ref names @ ..] => skiff_image::registry::mark_loaded(names),
+        ["loaded", "list"] => {
+            skiff_image::registry::loaded_names().map(|names| println!("{}", names.join("\n")))
+        }
         ["forward", protocol, listen, target] => net::relay::forward(protocol, listen, target),
         _ => usage(),
     };

@@ -15,8 +15,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::build::Options;
-pub(crate) use self::size::{bytes, milli_cpus};
-pub use self::size::{parse_cpus, parse_memory};
+pub(crate) use self::size::milli_cpus;
+pub use self::size::{bytes, parse_cpus, parse_memory};
 
 /// The tool whose names and defaults a cluster has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -61,17 +61,55 @@ impl TestImage {
     pub fn archive(&self, name: &str) -> Vec<u8> {
         let manifest =
             json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]).to_string();
-        let mut archive = tar::Builder::new(Vec::new());
-        for (path, bytes) in
-            [("layer.tar", &self.layer), ("config.json", &self.config()), ("manifest.json", &manifest.into())]
-        {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(bytes.len() as u64);
-            header.set_mode(0o644);
-            archive.append_data(&mut header, Path::new(path), bytes.as_slice()).unwrap();
-        }
-        archive.into_inner().unwrap()
+        pack([
+            ("layer.tar", self.layer.clone()),
+            ("config.json", self.config()),
+            ("manifest.json", manifest.into()),
+        ])
     }
+
+    /// The image as an OCI archive whose index lists other platforms without holding them, and that index's digest.
+    pub fn multi_platform_archive(&self, name: &str) -> (Vec<u8>, String) {
+        let manifest = self.manifest().to_string().into_bytes();
+        let entry = |manifest: &[u8], os: &str, architecture: &str| {
+            let mut entry = descriptor("manifest.v1+json", manifest);
+            entry["platform"] = json!({"os": os, "architecture": architecture});
+            entry
+        };
+        let entries = [
+            entry(b"32 bits", "linux", "386"),
+            entry(&manifest, "linux", &self.architecture),
+            entry(b"an attestation", "unknown", "unknown"),
+        ];
+        let index =
+            json!({"schemaVersion": 2, "mediaType": format!("{OCI}.index.v1+json"), "manifests": entries});
+        let index = index.to_string().into_bytes();
+        let mut named = descriptor("index.v1+json", &index);
+        named["annotations"] = json!({"io.containerd.image.name": name});
+        let digest = sha256(&index);
+        let blobs = [self.layer.clone(), self.config(), manifest, index]
+            .map(|blob| (format!("blobs/{}", sha256(&blob).replace(':', "/")), blob));
+        let top = json!({"schemaVersion": 2, "manifests": [named]}).to_string();
+        (pack(blobs.into_iter().chain([("index.json".to_owned(), top.into())])), digest)
+    }
+
+    fn manifest(&self) -> Value {
+        json!({
+            "schemaVersion": 2, "mediaType": format!("{OCI}.manifest.v1+json"),
+            "config": descriptor("config.v1+json", &self.config()), "layers": [descriptor("layer.v1.tar", &self.layer)],
+        })
+    }
+}
+
+fn pack(files: impl IntoIterator<Item = (impl AsRef<Path>, Vec<u8>)>) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, path, bytes.as_slice()).unwrap();
+    }
+    archive.into_inner().unwrap()
 }
 
 /// Debian's docker-registry on a host's [`crate::Feature::Uplink`], until it is dropped.
@@ -116,10 +154,7 @@ impl<'h> Registry<'h> {
                 .stdin(blob)
                 .ok();
         }
-        let manifest = json!({
-            "schemaVersion": 2, "mediaType": format!("{OCI}.manifest.v1+json"),
-            "config": descriptor("config.v1+json", &config), "layers": [descriptor("layer.v1.tar", &image.layer)],
-        });
+        let manifest = image.manifest();
         let bytes = manifest.to_string().into_bytes();
         self.put_manifest(repository, &sha256(&bytes), &manifest);
         let mut entry = descriptor("manifest.v1+json", &bytes);

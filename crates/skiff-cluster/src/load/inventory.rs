@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skiff_image::Digest;
 use skiff_image::oci::{self, ArchivedImage};
+use skiff_image::{Digest, Reference};
 
 /// Prints what [`Inventory::parse`] reads, in one visit to the node.
 pub const SCRIPT: &str = r#"set -e
@@ -19,7 +19,7 @@ const CONTROL_PLANE_IMAGES: [&str; 2] = ["localhost/skiff/kube-", "localhost/ski
 pub struct Inventory {
     pub architecture: String,
     pub snapshotter: Option<String>,
-    /// For each name, the digest of its manifest.
+    /// For each name, the digest of its manifest or index.
     names: BTreeMap<String, Digest>,
     pub blobs: BTreeSet<Digest>,
 }
@@ -55,20 +55,31 @@ impl Inventory {
         image.blobs().all(|blob| self.blobs.contains(&blob.digest))
     }
 
-    /// The names of the images that were loaded into this node and that `other` lacks.
-    ///
-    /// containerd also files a pulled image under `repository@digest`, which tells it from a loaded one.
-    pub fn loaded_but_not_in(&self, other: &Self) -> Vec<&str> {
-        let was_pulled = |name: &str, digest: &Digest| {
-            let repository = name.split_once('@').or(name.rsplit_once(':')).map_or(name, |(it, _)| it);
-            self.names.contains_key(&format!("{repository}@{digest}"))
+    pub fn digest_of(&self, name: &str) -> Option<&Digest> {
+        self.names.get(name)
+    }
+
+    /// Whether `other` needs the image `name` to be as this node is.
+    pub fn is_lacking_in(&self, other: &Self, name: &str) -> bool {
+        other.digest_of(name) != self.digest_of(name)
+            && !CONTROL_PLANE_IMAGES.iter().any(|it| name.starts_with(it))
+    }
+
+    /// Every tag, and the digest of each image that has no tag in its repository.
+    pub fn exportable(&self) -> Vec<String> {
+        let named = self.names.iter().filter(|(name, _)| !name.starts_with("sha256:"));
+        let all: Vec<_> = named
+            .filter_map(|(name, digest)| Some((name, name.parse::<Reference>().ok()?, digest)))
+            .collect();
+        let has_tag = |image: &Reference, digest: &Digest| {
+            let mut tagged =
+                all.iter().filter(|(_, other, its_digest)| other.tag.is_some() && *its_digest == digest);
+            tagged.any(|(_, other, _)| {
+                (&other.registry, &other.repository) == (&image.registry, &image.repository)
+            })
         };
-        let is_internal = |name: &str| {
-            name.starts_with("sha256:") || CONTROL_PLANE_IMAGES.iter().any(|it| name.starts_with(it))
-        };
-        let lacking = self.names.iter().filter(|(name, digest)| other.names.get(*name) != Some(digest));
-        let loaded = lacking.filter(|(name, digest)| !is_internal(name) && !was_pulled(name, digest));
-        loaded.map(|(name, _)| name.as_str()).collect()
+        let wanted = all.iter().filter(|(_, image, digest)| image.tag.is_some() || !has_tag(image, digest));
+        wanted.map(|(name, _, _)| (*name).clone()).collect()
     }
 }
 
@@ -77,21 +88,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_loaded_images_are_passed_on() {
+    fn each_image_is_exported_under_its_tags_or_else_its_digest() {
         let (a, b) = (Digest::of(b"a"), Digest::of(b"b"));
         let rows = [
-            ("example.com:5000/pulled:1".to_owned(), &a),
-            (format!("example.com:5000/pulled@{a}"), &a),
-            ("docker.io/library/loaded:1".to_owned(), &b),
+            ("example.com:5000/app:1".to_owned(), &a),
+            (format!("example.com:5000/app@{a}"), &a),
+            (format!("example.com:5000/app@{b}"), &b),
             (a.to_string(), &b),
-            ("localhost/skiff/etcd:3.5.16".to_owned(), &a),
         ];
         let rows =
             rows.map(|(name, digest)| format!("{name} type {digest} 1.0 MiB linux/amd64 -\n")).concat();
         let inventory = Inventory::parse(&format!("machine x86_64\nREF TYPE DIGEST SIZE\n{rows}{b}\n"));
         assert_eq!(inventory.architecture, "amd64");
+        assert_eq!(inventory.exportable(), ["example.com:5000/app:1", &format!("example.com:5000/app@{b}")]);
         assert_eq!(inventory.blobs, BTreeSet::from([b]));
-        assert_eq!(inventory.loaded_but_not_in(&Inventory::default()), ["docker.io/library/loaded:1"]);
-        assert!(inventory.loaded_but_not_in(&inventory).is_empty());
     }
 }

@@ -1,5 +1,6 @@
 //! Putting images into running nodes: all nodes at once, and only what each one lacks.
 
+mod export;
 mod inventory;
 mod node;
 
@@ -8,11 +9,12 @@ use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
 use skiff_image::oci::{Archive, ArchivedImage, Platform};
-use skiff_image::{Digest, Engine, EngineImage, Store, explained};
+use skiff_image::{Digest, Engine, EngineImage, Reference, Store, explained};
 use skiff_provider::Provider;
 use skiff_spec::parallel::{in_parallel, map_in_parallel};
 use skiff_spec::{Reporter, step};
 
+pub use self::export::export;
 use self::node::Node;
 
 /// An image that all the nodes have now.
@@ -80,7 +82,7 @@ pub fn from_engine(
         ArchivedImage { names, ..archive.images.first().context("the engine saved no image")?.clone() };
     targets.warn_if_foreign(&image.name, &saved.platform);
     targets.send(&archive, std::slice::from_ref(&saved), Trust::AsItIs)?;
-    store.set_loaded_as(&image.id, architecture, &saved.manifest.digest)?;
+    store.set_loaded_as(&image.id, architecture, &saved.target().digest)?;
     Ok(loaded(targets.have_blobs_of(&saved)))
 }
 
@@ -95,15 +97,39 @@ pub fn copy_images(
     let source = Node::open(provider, from, reporter)?;
     let targets = Targets::open(provider, &[to], reporter)?;
     let spool = store.spool()?;
-    for name in source.inventory.loaded_but_not_in(&targets.nodes[0].inventory) {
+    let mut names = source.loaded_names().unwrap_or_else(|error| {
+        reporter.warn(&format!("{to} does not get the loaded images; load them again: {error:#}"));
+        Vec::new()
+    });
+    // The name that is made of an image's digest comes along with its tag.
+    let exportable = source.inventory.exportable();
+    names.retain(|name| {
+        exportable.contains(name) && source.inventory.is_lacking_in(&targets.nodes[0].inventory, name)
+    });
+    for name in &names {
         let file = tempfile::tempfile_in(&spool)?;
-        match source.export(name, &file).and_then(|()| Archive::open(file, targets.architecture(), &spool)) {
+        match source.export(&[name], &file).and_then(|()| Archive::open(file, targets.architecture(), &spool))
+        {
             Ok(archive) => targets.send(&archive, &archive.images, Trust::AsItIs)?,
-            // As when `ctr` pulled it and kept only one platform's layers.
             Err(error) => reporter.warn(&format!("{to} does not get {name}; load it again: {error:#}")),
         }
     }
     Ok(())
+}
+
+/// The names that a pull would give: `repository:tag` and `repository@digest`. containerd looks a pod's
+/// `repository:tag@digest` up by the second.
+fn with_digests(names: &[String], digest: &Digest) -> Result<Vec<String>> {
+    let mut all = BTreeSet::new();
+    for name in names {
+        let name: Reference = name.parse()?;
+        let digests = name.digest.iter().chain([digest]);
+        all.extend(
+            digests.map(|it| Reference { tag: None, digest: Some(it.clone()), ..name.clone() }.to_string()),
+        );
+        all.extend(name.tag.is_some().then(|| Reference { digest: None, ..name }.to_string()));
+    }
+    Ok(all.into_iter().collect())
 }
 
 /// containerd drops an image that has no name.
@@ -154,20 +180,48 @@ impl<'a> Targets<'a> {
     }
 
     fn tag(&self, manifest: &Digest, names: &[String]) -> Result<()> {
-        let tag = |node: &Node<'_>| match node.inventory.name_of(manifest) {
-            Some(existing) if !node.inventory.knows(names, manifest) => node.tag(existing, names),
-            _ => Ok(()),
-        };
-        in_parallel(&self.nodes, tag)
+        let names = with_digests(names, manifest)?;
+        in_parallel(&self.nodes, |node| {
+            let is_new = |name: &&String| node.inventory.digest_of(name) != Some(manifest);
+            let new: Vec<_> = names.iter().filter(is_new).cloned().collect();
+            match node.inventory.name_of(manifest) {
+                Some(existing) if !new.is_empty() => node.tag(existing, &new),
+                _ => Ok(()),
+            }
+        })?;
+        self.mark_loaded(&names);
+        Ok(())
+    }
+
+    fn mark_loaded<'n>(&self, names: impl IntoIterator<Item = &'n String>) {
+        let names: Vec<_> = names.into_iter().map(String::as_str).collect();
+        // A node runs the skiff that started it, which may be an older one.
+        let marked = in_parallel(&self.nodes, |node| node.mark_loaded(&names));
+        if let Err(error) = marked {
+            self.reporter.warn(&format!(
+                "a pod that always pulls will not get the loaded image; stop and start the cluster, and load it \
+                 again: {error:#}"
+            ));
+        }
     }
 
     fn send(&self, archive: &Archive, images: &[ArchivedImage], trust: Trust) -> Result<()> {
+        let subject = images.iter().map(|image| image.names.join(", ")).collect::<Vec<_>>().join(", ");
+        let mut images = images.to_vec();
+        for image in &mut images {
+            image.names = with_digests(&image.names, &image.target().digest)?;
+        }
+        self.import(archive, &images, &subject, trust)?;
+        self.mark_loaded(images.iter().flat_map(|image| &image.names));
+        Ok(())
+    }
+
+    fn import(&self, archive: &Archive, images: &[ArchivedImage], subject: &str, trust: Trust) -> Result<()> {
         let is_done = |node: &Node<'_>, image: &ArchivedImage| {
-            node.inventory.knows(&image.names, &image.manifest.digest) && node.inventory.has_blobs_of(image)
+            node.inventory.knows(&image.names, &image.target().digest) && node.inventory.has_blobs_of(image)
         };
         let pending: Vec<_> =
             self.nodes.iter().filter(|node| !images.iter().all(|it| is_done(node, it))).collect();
-        let subject = images.iter().map(|image| image.names.join(", ")).collect::<Vec<_>>().join(", ");
         let place = match pending[..] {
             [] => return Ok(()),
             [only] => only.name.to_owned(),

@@ -5,11 +5,12 @@ use std::fs::File;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_image::Digest;
 use skiff_image::oci::{Archive, ArchivedImage, Descriptor};
 use skiff_image::process::{LONG, Runner, SHORT};
+use skiff_image::registry::{CACHED_HOSTS, OWN_HOSTS};
+use skiff_image::{Digest, Reference};
 use skiff_provider::{Exec, Provider, Terminal};
-use skiff_spec::Reporter;
+use skiff_spec::{Reporter, layout};
 
 use super::inventory::{self, Inventory};
 
@@ -26,6 +27,12 @@ const RECORD_BLOB: &str =
 /// ctr has no command for the garbage collector, but waits for a run of it after it deletes a lease.
 const COLLECT_GARBAGE: &str =
     "ctr -n k8s.io leases create --id skiff-$$ && ctr -n k8s.io leases delete --sync skiff-$$";
+/// A node that kind itself made has no skiff.
+const IF_INSTALLED: &str = r#"[ ! -x "$0" ] || exec "$0" "$@""#;
+/// Fetches the image `$1` by way of each folder of hosts that follows. ctr 2 would also fetch other platforms.
+const FETCH: &str = r#"image=$1; shift
+own_platform=$(ctr content fetch --help | grep -om1 -- --skip-metadata)
+for hosts; do ctr -n k8s.io content fetch $own_platform --hosts-dir "$hosts" "$image" >/dev/null && exit; done"#;
 
 pub struct Node<'a> {
     pub name: &'a str,
@@ -105,7 +112,9 @@ impl<'a> Node<'a> {
             Some(snapshotter) if can_unpack && images.iter().any(is_large) => &["--snapshotter", snapshotter],
             _ => &["--no-unpack"],
         };
-        let mut command = self.images(&[&["import", "--all-platforms"], unpacking, &["-"]])?;
+        // This picks among the entries of an index. An image without one is imported whatever its platform.
+        let platform = format!("linux/{architecture}");
+        let mut command = self.images(&[&["import", "--platform", &platform], unpacking, &["-"]])?;
         Runner::new(self.reporter, LONG)
             .feed(&mut command, &|to| archive.write(images, blobs, to))
             .inspect_err(|_| self.collect_garbage())
@@ -127,11 +136,40 @@ impl<'a> Node<'a> {
         Runner::new(self.reporter, SHORT).run(&mut self.images(&[&["tag", "--force", existing], &names])?)
     }
 
-    pub fn export(&self, name: &str, to: &File) -> Result<()> {
+    /// Makes pulls of `names`, which the node has, get the images that they stand for now.
+    pub fn mark_loaded(&self, names: &[&str]) -> Result<()> {
+        let argv = [&["sh", "-c", IF_INSTALLED, layout::BINARY, "node", "loaded", "mark"], names].concat();
+        Runner::new(self.reporter, SHORT).run(&mut self.command(&argv)?)
+    }
+
+    pub fn loaded_names(&self) -> Result<Vec<String>> {
+        let mut command = self.command(&[layout::BINARY, "node", "loaded", "list"])?;
+        Ok(Runner::new(self.reporter, SHORT).output(&mut command)?.lines().map(str::to_owned).collect())
+    }
+
+    /// The images whose layers containerd has dropped after unpacking them.
+    pub fn incomplete_images(&self) -> Result<Vec<String>> {
+        // It also fails for an image that has no part for this platform, and still prints the whole table.
+        let mut command = self.command(&["sh", "-c", "ctr -n k8s.io images check || true"])?;
+        let table = Runner::new(self.reporter, SHORT).output(&mut command)?;
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let incomplete =
+            rows.filter(|row| row.get(3).is_some_and(|it| ["incomplete", "unavailable"].contains(it)));
+        Ok(incomplete.map(|row| row[0].to_owned()).collect())
+    }
+
+    /// Gets the layers of the image `name` back, from the node image, the shared cache or its registry.
+    pub fn fetch_layers(&self, name: &str) -> Result<()> {
+        let exact = Reference { tag: None, digest: self.inventory.digest_of(name).cloned(), ..name.parse()? };
+        let argv = ["sh", "-c", FETCH, "sh", &exact.to_string(), OWN_HOSTS, CACHED_HOSTS];
+        Runner::new(self.reporter, LONG).run(&mut self.command(&argv)?)
+    }
+
+    /// Of an index, only the entry for the node's platform is exported.
+    pub fn export(&self, names: &[&str], to: &File) -> Result<()> {
         // Without this flag, which 1.6 lacks, containerd 2 prints its progress into the archive.
         let help = Runner::new(self.reporter, SHORT).output(&mut self.images(&[&["export", "--help"]])?)?;
         let local: &[&str] = if help.contains("--local") { &["--local"] } else { &[] };
-        Runner::new(self.reporter, LONG)
-            .fill(&mut self.images(&[&["export", "--all-platforms"], local, &["-", name]])?, to)
+        Runner::new(self.reporter, LONG).fill(&mut self.images(&[&["export"], local, &["-"], names])?, to)
     }
 }

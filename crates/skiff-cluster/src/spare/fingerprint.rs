@@ -24,6 +24,7 @@ pub fn fingerprint(home: &Home, options: &CreateOptions, reporter: &dyn Reporter
         "images": ensure_images(&*provider, options, reporter)?,
         "skiff": Kit::id_for(host_architecture())?,
         "proxies": environment::host_proxies(ProviderKind::Native),
+        "pullCacheSize": std::env::var(skiff_image::registry::CACHE_SIZE_VARIABLE).ok(),
         "cas": environment::host_cas(),
         "mounts": plan.nodes.iter().flat_map(|node| &node.mounts).map(stamps).collect::<Vec<_>>(),
     });

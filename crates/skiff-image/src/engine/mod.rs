@@ -110,6 +110,7 @@ impl Engine {
             platform: Platform {
                 architecture: found.architecture.unwrap_or_default(),
                 os: found.os.unwrap_or_default(),
+                variant: None,
             },
             tags: found.repo_tags.unwrap_or_default(),
         }))

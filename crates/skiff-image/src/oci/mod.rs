@@ -97,11 +97,18 @@ impl Descriptor {
 pub struct Platform {
     pub architecture: String,
     pub os: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
 }
 
 impl Platform {
     pub fn is_linux_on(&self, architecture: &str) -> bool {
         self.os == "linux" && self.architecture == architecture
+    }
+
+    /// Whether every processor of the architecture runs it.
+    pub(crate) fn is_baseline(&self) -> bool {
+        matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))
     }
 
     /// Attestations are stored as images for the platform `unknown/unknown`.
@@ -190,8 +197,11 @@ mod tests {
     #[test]
     fn an_index_prefers_the_stated_platform_to_none() {
         let entry = |platform: Option<(&str, &str)>| Descriptor {
-            platform: platform
-                .map(|(os, architecture)| Platform { os: os.into(), architecture: architecture.into() }),
+            platform: platform.map(|(os, architecture)| Platform {
+                os: os.into(),
+                architecture: architecture.into(),
+                variant: None,
+            }),
             ..Descriptor::of(MANIFEST, b"{}")
         };
         let index = Index {

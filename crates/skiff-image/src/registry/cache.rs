@@ -6,14 +6,12 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::hosts::Hosts;
 use super::shelf::{Claim, Shelf};
 use super::wire::{Found, Kind, Request};
 use crate::download::{Mismatch, copy_checked};
@@ -29,25 +27,23 @@ const BLOB: &str = "application/octet-stream";
 
 pub struct Cache {
     shelf: Shelf,
-    pub hosts: Hosts,
     /// Connections and tokens, kept from a pull's first request for its later ones.
     repositories: Mutex<HashMap<String, Arc<Repository>>>,
 }
 
 impl Cache {
-    /// A cache in `folder`, which containerd reaches at `address`.
-    pub fn new(folder: &Path, address: SocketAddr) -> Self {
-        Self { shelf: Shelf::new(folder), hosts: Hosts::new(address), repositories: Mutex::default() }
+    pub fn new(folder: &Path) -> Self {
+        Self { shelf: Shelf::new(folder), repositories: Mutex::default() }
     }
 
-    /// Answers `request` if it can, and says whether it did.
-    pub fn answer(&self, request: &Request, to: &mut dyn Write) -> Result<bool> {
+    /// Brings the cache within its size limit.
+    pub fn trim(&self) -> Result<()> {
+        self.shelf.make_room(0).map(drop).context("cannot trim the cache")
+    }
+
+    /// Answers `request`, which containerd would have sent to `endpoints`, if it can, and says whether it did.
+    pub fn answer(&self, request: &Request, endpoints: &[Endpoint], to: &mut dyn Write) -> Result<bool> {
         let reference = &request.reference;
-        if !request.wants_body {
-            // For a folder on a file system that reports no changes.
-            log(reference, self.hosts.refresh());
-        }
-        let endpoints = self.hosts.endpoints(&reference.registry);
         // Loopback is a different registry in each cluster.
         let Some((endpoint, fallbacks)) = endpoints.split_first().filter(|(it, _)| !is_on_loopback(&it.api))
         else {
@@ -161,9 +157,14 @@ impl Pull<'_> {
     fn relay(&self, digest: &Digest, mut claim: Claim, to: &mut dyn Write) -> Result<bool> {
         let Some(response) = log(self.reference, self.repository().blob(digest)) else { return Ok(false) };
         let Some(size) = response.body().content_length() else { return Ok(false) };
+        if log(self.reference, self.shelf.make_room(size)) != Some(true) {
+            claim.give_up();
+        }
         Found { media_type: BLOB, digest, size }.write_head(0, to)?;
         copy_checked(response.into_body().into_reader(), Tee { claim: &mut claim, to }, digest, |_| Ok(()))?;
-        claim.complete().context("cannot keep the blob").map(|()| true)
+        claim.complete().context("cannot keep the blob")?;
+        // Other downloads may have taken the same room.
+        self.cache.trim().map(|()| true)
     }
 
     /// Each pull gets a new client, which reads the node's authorities again.

@@ -1,16 +1,16 @@
-//! Keeps the cache in front of registries that have a `hosts.toml` of the user's.
+//! Keeps the node's registry in front of registries that have a `hosts.toml` of the user's.
 //!
-//! containerd reads only one such file for a registry. So for each of the user's files that the cache can
-//! follow, a copy that names the cache first is kept in a folder that containerd searches earlier.
+//! containerd reads only one such file for a registry. So for each of the user's files, a copy that names the
+//! node's registry first is kept in a folder that containerd searches earlier.
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::Deserialize;
+use skiff_spec::layout;
 use toml::Spanned;
 
 use crate::http::Trust;
@@ -21,8 +21,12 @@ use crate::tree;
 pub const USER_HOSTS: &str = "/etc/containerd/certs.d";
 /// The copies. It comes first in containerd's `config_path`.
 pub const CACHED_HOSTS: &str = "/run/skiff/cached.d";
+/// Sends every other registry's pulls to the node's. It comes last.
+pub const OWN_HOSTS: &str = "/run/skiff/certs.d";
 
 const FILE: &str = "hosts.toml";
+/// The folder for registries that have none of their own.
+const DEFAULT: &str = "_default";
 
 /// A `hosts.toml` with no more than the cache can follow: no client certificates and no headers.
 #[derive(Deserialize)]
@@ -85,68 +89,86 @@ fn endpoints_in(text: &str, registry: &str, folder: &Path) -> Option<Vec<Endpoin
     routes.map(|(address, route)| route.endpoint(address, registry, folder)).collect()
 }
 
-/// `text` with the cache at `address` as its first host.
-fn with_cache_first(text: &str, address: SocketAddr) -> String {
-    let top: usize =
-        text.split_inclusive('\n').take_while(|line| !line.trim_start().starts_with('[')).map(str::len).sum();
+/// `text` with the node's registry as its first host.
+fn with_own_registry_first(text: &str) -> String {
+    let is_host = |line: &str| line.replace([' ', '\t', '"', '\''], "").starts_with("[host");
+    let top: usize = text.split_inclusive('\n').take_while(|line| !is_host(line)).map(str::len).sum();
     let (settings, hosts) = text.split_at(top);
-    format!("{settings}\n[host.\"http://{address}\"]\ncapabilities = [\"pull\", \"resolve\"]\n{hosts}")
+    let own = format!("[host.\"http://127.0.0.1:{}\"]", layout::REGISTRY_PORT);
+    format!("{settings}\n{own}\ncapabilities = [\"pull\", \"resolve\"]\n{hosts}")
 }
 
+/// What containerd makes of a folder in Docker's layout, which has certificates and no `hosts.toml`.
+fn from_certificates(folder: &Path) -> String {
+    let ending = |end: &'static str| names_in(folder).filter(move |name| name.ends_with(end));
+    let authorities: Vec<_> = ending(".crt").collect();
+    let with_key = |cert: String| {
+        let key = format!("{}.key", cert.trim_end_matches(".cert"));
+        vec![cert, if folder.join(&key).exists() { key } else { String::new() }]
+    };
+    let clients: Vec<_> = ending(".cert").map(with_key).collect();
+    let mut settings = toml::Table::new();
+    settings.extend((!authorities.is_empty()).then(|| ("ca".to_owned(), authorities.into())));
+    settings.extend((!clients.is_empty()).then(|| ("client".to_owned(), clients.into())));
+    settings.to_string()
+}
+
+/// The user's folders in containerd's `config_path`; none if it has `mirrors` instead.
+fn user_roots() -> Option<Vec<PathBuf>> {
+    let config: toml::Table = std::fs::read_to_string(layout::CONTAINERD_CONFIG).ok()?.parse().ok()?;
+    let mut plugins = config.get("plugins")?.as_table()?.values();
+    let paths = plugins
+        .find_map(|it| it.get("registry")?.get("config_path")?.as_str().filter(|it| !it.is_empty()))?;
+    Some(
+        paths
+            .split(':')
+            .filter(|path| ![CACHED_HOSTS, OWN_HOSTS].contains(path))
+            .map(PathBuf::from)
+            .collect(),
+    )
+}
+
+/// Each registry's folder, by its name. A root's `_default` hides the later roots.
+fn user_folders(roots: &[PathBuf]) -> BTreeMap<String, PathBuf> {
+    let mut folders = BTreeMap::new();
+    for root in roots {
+        for name in names_in(root).filter(|name| root.join(name).is_dir()) {
+            folders.entry(name.clone()).or_insert_with(|| root.join(name));
+        }
+        if folders.contains_key(DEFAULT) {
+            break;
+        }
+    }
+    folders
+}
+
+#[derive(Default)]
 pub struct Hosts {
-    user: PathBuf,
-    copies: PathBuf,
-    cache: SocketAddr,
     refreshing: Mutex<()>,
 }
 
 impl Hosts {
-    pub fn new(cache: SocketAddr) -> Self {
-        Self { user: USER_HOSTS.into(), copies: CACHED_HOSTS.into(), cache, refreshing: Mutex::default() }
-    }
-
     /// Where containerd would pull from `registry`; nowhere if the cache cannot go there.
     pub fn endpoints(&self, registry: &str) -> Vec<Endpoint> {
+        let Some(folders) = user_roots().as_deref().map(user_folders) else { return Vec::new() };
         // containerd looks for `host_port_` before `host:port`.
         let escaped = registry.rsplit_once(':').map(|(host, port)| format!("{host}_{port}_"));
-        let mut folders =
-            escaped.iter().map(String::as_str).chain([registry]).map(|name| self.user.join(name));
-        let Some(folder) = folders.find(|folder| folder.exists()) else {
+        let mut names = escaped.iter().map(String::as_str).chain([registry, DEFAULT]);
+        let Some(folder) = names.find_map(|name| folders.get(name)) else {
             return vec![Endpoint::of(registry)];
         };
         let text = std::fs::read_to_string(folder.join(FILE)).ok();
-        text.and_then(|text| endpoints_in(&text, registry, &folder)).unwrap_or_default()
+        text.and_then(|text| endpoints_in(&text, registry, folder)).unwrap_or_default()
     }
 
     /// Brings the copies in line with the user's files.
     pub fn refresh(&self) -> Result<()> {
         let _alone = self.refreshing.lock().unwrap_or_else(PoisonError::into_inner);
-        let wanted: BTreeMap<_, _> =
-            names_in(&self.user).filter_map(|name| self.copy_of(&name).map(|text| (name, text))).collect();
-        for stale in names_in(&self.copies).filter(|name| !wanted.contains_key(name)) {
-            tree::remove(&self.copies.join(stale))?;
+        let (copies, wanted) = (Path::new(CACHED_HOSTS), user_folders(&user_roots().unwrap_or_default()));
+        for stale in names_in(copies).filter(|name| !wanted.contains_key(name)) {
+            tree::remove(&copies.join(stale))?;
         }
-        wanted.iter().try_for_each(|(name, text)| self.write_copy(name, text))
-    }
-
-    /// The user's `_default` gets no copy, which would hide their files that have none.
-    fn copy_of(&self, name: &str) -> Option<String> {
-        let folder = self.user.join(name);
-        let text = std::fs::read_to_string(folder.join(FILE)).ok().filter(|_| name != "_default")?;
-        endpoints_in(&text, name, &folder)?;
-        Some(with_cache_first(&text, self.cache)).filter(|copy| copy.parse::<toml::Table>().is_ok())
-    }
-
-    fn write_copy(&self, name: &str, text: &str) -> Result<()> {
-        let (original, copy) = (self.user.join(name), self.copies.join(name));
-        fs_err::create_dir_all(&copy)?;
-        // The file may name its authority by a relative path.
-        for beside in names_in(&original).filter(|it| it != FILE && !copy.join(it).is_symlink()) {
-            fs_err::os::unix::fs::symlink(original.join(&beside), copy.join(&beside))?;
-        }
-        let mut file = tempfile::NamedTempFile::new_in(&copy)?;
-        file.write_all(text.as_bytes())?;
-        Ok(file.persist(copy.join(FILE)).map(drop)?)
+        wanted.iter().try_for_each(|(name, original)| write_copy(original, &copies.join(name)))
     }
 
     /// Refreshes whenever one of the user's files changes, for ever.
@@ -158,8 +180,10 @@ impl Hosts {
         let watcher = inotify::init(CreateFlags::CLOEXEC).context("cannot watch the hosts files")?;
         let changes = WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         loop {
-            let inside = names_in(&self.user).map(|name| self.user.join(name));
-            for folder in self.user.ancestors().take(2).map(Path::to_owned).chain(inside) {
+            let roots = user_roots().unwrap_or_default();
+            let outer = roots.iter().flat_map(|root| root.ancestors().take(2));
+            let outer = outer.chain(Path::new(layout::CONTAINERD_CONFIG).parent()).map(Path::to_owned);
+            for folder in outer.chain(user_folders(&roots).into_values()) {
                 // One that is missing is watched once its parent reports it.
                 let _ = inotify::add_watch(&watcher, folder, changes);
             }
@@ -167,6 +191,21 @@ impl Hosts {
             rustix::io::retry_on_intr(|| rustix::io::read(&watcher, &mut [0; 4096]))?;
         }
     }
+}
+
+fn write_copy(original: &Path, copy: &Path) -> Result<()> {
+    let text = std::fs::read_to_string(original.join(FILE)).unwrap_or_else(|_| from_certificates(original));
+    // What is wrong with the user's file is for containerd to report.
+    let text =
+        Some(with_own_registry_first(&text)).filter(|it| it.parse::<toml::Table>().is_ok()).unwrap_or(text);
+    fs_err::create_dir_all(copy)?;
+    // The file may name certificates by a relative path.
+    for beside in names_in(original).filter(|it| it != FILE && !copy.join(it).is_symlink()) {
+        fs_err::os::unix::fs::symlink(original.join(&beside), copy.join(&beside))?;
+    }
+    let mut file = tempfile::NamedTempFile::new_in(copy)?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.persist(copy.join(FILE)).map(drop)?)
 }
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
@@ -193,8 +232,16 @@ mod tests {
         let expected = ["https://z.example/v2", "http://a.example/v2/team", "http://origin.example/v2"];
         assert_eq!(apis(TWO_MIRRORS).unwrap(), expected);
         assert_eq!(apis("").unwrap(), ["https://example.com/v2"]);
-        let copy = with_cache_first(TWO_MIRRORS, ([127, 0, 0, 1], 6446).into());
+        let copy = with_own_registry_first(TWO_MIRRORS);
         assert_eq!(apis(&copy).unwrap(), [&["http://127.0.0.1:6446/v2"], &expected[..]].concat());
+    }
+
+    #[test]
+    fn the_copy_of_a_file_with_credentials_keeps_them() {
+        let text = "client = [\n['a.cert', 'a.key'],\n]\n[header]\nx = 'y'\n[ 'host' . 'a.example' ]\n";
+        let mut copy: toml::Table = with_own_registry_first(text).parse().unwrap();
+        assert!(copy["host"].as_table_mut().unwrap().remove("http://127.0.0.1:6446").is_some());
+        assert_eq!(copy, text.parse().unwrap());
     }
 
     #[test]

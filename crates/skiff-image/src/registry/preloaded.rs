@@ -44,7 +44,7 @@ fn requested<'a>(image: &'a ArchivedImage, request: &Request) -> Option<&'a Desc
     let mut tags = image.names.iter().filter_map(|name| name.strip_prefix(&repository)).peekable();
     tags.peek()?;
     match (request.kind, &reference.digest) {
-        (Kind::Manifest, None) => tags.any(|tag| tag == reference.selector()).then_some(&image.manifest),
+        (Kind::Manifest, None) => tags.any(|tag| tag == reference.selector()).then_some(image.target()),
         (_, digest) => image.blobs().find(|blob| Some(&blob.digest) == digest.as_ref()),
     }
 }

@@ -1,6 +1,6 @@
 //! The node's addresses, resolver and packet filter.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -15,6 +15,9 @@ use crate::net::resolv::Resolver;
 
 const UPLINK: &str = "eth0";
 const OVERRIDES: &str = "/usr/local/sbin";
+/// Where the node's resolver listens under skiff's own pod network, which routes these to the node.
+const RESOLVER_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 53);
+const RESOLVER_V6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x6b69, 0x6666, 0xffff, 0, 0, 0, 0x53);
 
 /// One address for each of the cluster's families, the primary family's first.
 pub fn addresses(spec: &NodeSpec) -> Result<Vec<IpAddr>> {
@@ -48,13 +51,26 @@ pub fn prepare(spec: &NodeSpec) -> Result<bool> {
     choose_iptables()
 }
 
-/// Serves on the node's own address, which pods reach under every CNI. They cannot reach an engine's resolver on
-/// loopback, nor a link-local address under Cilium's BPF masquerading (cilium/cilium#36761).
+/// An address that pods can reach, unlike an engine's resolver on loopback.
 ///
-/// The address may differ at the next start, when the kubelet gives each pod a new sandbox and `resolv.conf`.
+/// A user's CNI may not route a link-local one, as Cilium's BPF masquerading does not (cilium/cilium#36761), so it
+/// gets the node's own. That may differ at the next start, when each pod gets a new sandbox and `resolv.conf`.
+/// Otherwise port 53 of the node's address is left to pods on the host's network.
+fn resolver_address(spec: &NodeSpec) -> Result<IpAddr> {
+    let networking = &spec.plan.networking;
+    if networking.disable_default_cni {
+        return addresses(spec)?.first().copied().context("the node has no address");
+    }
+    let address: IpAddr =
+        if networking.ip_family == IpFamily::Ipv6 { RESOLVER_V6.into() } else { RESOLVER_V4.into() };
+    let mut netlink = Netlink::open()?;
+    let loopback = netlink.link_index("lo")?;
+    netlink.add_address(loopback, address.into())?;
+    Ok(address)
+}
+
 fn serve_dns(spec: &NodeSpec) -> Result<()> {
-    let given = Resolver::system();
-    let address = *addresses(spec)?.first().context("the node has no address")?;
+    let (given, address) = (Resolver::system(), resolver_address(spec)?);
     let subnets = Netlink::open()?.addresses()?.into_iter().filter(|it| it.global).map(|it| it.net);
     Server::bind(address)?.spawn(dns::Node::new(&given, subnets.collect()))?;
     let search = spec.plan.networking.dns_search.clone().unwrap_or(given.search);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustix::process::{Resource, getrlimit};
+use skiff_linux::process::raise_file_limit;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The most connections, flows and queries of one process, however high its limit on open files is.
@@ -10,8 +10,7 @@ const MOST_CLIENTS: u64 = 32 << 10;
 
 /// Each client takes up to two descriptors, and a third of all stay free.
 static CLIENTS: LazyLock<u32> = LazyLock::new(|| {
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors / 3).min(MOST_CLIENTS) as u32
+    (raise_file_limit() / 3).min(MOST_CLIENTS) as u32
 });
 static PROCESS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaphore::new(*CLIENTS as usize)));
 

@@ -24,7 +24,8 @@ pub(crate) fn milli_cpus(text: &str) -> Option<u64> {
     text.strip_suffix('m').map_or_else(|| scaled(text, 1000), |milli| scaled(milli, 1))
 }
 
-pub(crate) fn bytes(text: &str) -> Option<u64> {
+/// Any amount, in the units of [`parse_memory`].
+pub fn bytes(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let shift = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 0,

@@ -41,6 +41,8 @@ pub enum Group {
     /// Delete clusters
     #[command(subcommand, after_help = "Examples:\n  kind delete cluster")]
     Delete(Delete),
+    #[command(flatten)]
+    Diagnosis(crate::commands::diagnosis::Command),
     /// Write a cluster's kubeconfig entries or its logs
     #[command(subcommand, after_help = "Examples:\n  kind export kubeconfig")]
     Export(Export),
@@ -244,7 +246,15 @@ pub struct LoadTarget {
 
 /// The command tree, with the flag syntax of kind's parser.
 pub fn command() -> Command {
-    as_in_go(Cli::command())
+    let reword = |command: Command| {
+        let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        command.after_help(examples.replace(" skiff ", " kind ")).mut_args(|arg| match arg.get_short() {
+            Some('n') => arg.help("The cluster [default: $KIND_CLUSTER_NAME, else kind]"),
+            _ => arg,
+        })
+    };
+    let shared = ["doctor", "diagnose", "explain"];
+    as_in_go(shared.into_iter().fold(Cli::command(), |root, name| root.mut_subcommand(name, reword)))
 }
 
 fn as_in_go(command: Command) -> Command {

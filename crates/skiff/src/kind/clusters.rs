@@ -12,7 +12,7 @@ use skiff_spec::plan::{Flavor, ProviderKind};
 
 use crate::context::{Context, provider_named};
 
-const PROVIDER_VARIABLE: &str = "KIND_EXPERIMENTAL_PROVIDER";
+pub const PROVIDER_VARIABLE: &str = "KIND_EXPERIMENTAL_PROVIDER";
 const ENGINES: [ProviderKind; 2] = [ProviderKind::Docker, ProviderKind::Podman];
 
 pub struct Clusters<'a> {

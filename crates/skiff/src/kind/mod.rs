@@ -21,7 +21,7 @@ pub use self::args::command;
 use self::args::{Build, Cli, Create, Group, Name, Shell};
 use self::clusters::Clusters;
 use crate::console::Volume;
-use crate::context::{ClusterName, Context};
+use crate::context::{ClusterName, Context, provider_named};
 use crate::{completion, output};
 
 /// The release of kind whose behaviour this matches.
@@ -30,7 +30,7 @@ const VERSION: &str = "0.33.0-alpha";
 pub fn main(args: Vec<OsString>) -> ExitCode {
     completion::answer(command);
     let words: Vec<_> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let parsed = command()
+    let parsed = with_chosen_provider(command())
         .try_get_matches_from(std::iter::once("kind".into()).chain(args))
         .and_then(|matches| Cli::from_arg_matches(&matches));
     let volume = match &parsed {
@@ -39,13 +39,20 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     };
     Context::new(Flavor::Kind, volume, ClusterName::default()).run(|context| {
         match parsed {
-            Ok(Cli { group: Some(group), .. }) => run(context, group),
+            Ok(Cli { group: Some(group), .. }) => return run(context, group),
             Ok(Cli { version: true, .. }) => output::line(format!("kind version {VERSION}")),
             Ok(_) => output::bytes(command().render_help().to_string()),
             Err(error) => usage::answer(&error, &words),
         }
         .map(|()| ExitCode::SUCCESS)
     })
+}
+
+/// Makes `doctor` check the provider that `create` would use.
+fn with_chosen_provider(root: clap::Command) -> clap::Command {
+    let chosen = std::env::var(clusters::PROVIDER_VARIABLE).ok().and_then(|name| provider_named(&name));
+    let Some(chosen) = chosen else { return root };
+    root.mut_subcommand("doctor", |doctor| doctor.mut_arg("provider", |arg| arg.default_value(chosen.name())))
 }
 
 /// What `kind version` prints. skiff's version stands where kind has Go's.
@@ -59,8 +66,9 @@ pub fn platform() -> String {
     format!("{system}/{}", skiff_image::host_architecture())
 }
 
-fn run(context: &Context, group: Group) -> Result<()> {
+fn run(context: &Context, group: Group) -> Result<ExitCode> {
     match group {
+        Group::Diagnosis(command) => return command.run(context),
         Group::Version if context.console.volume().quiet => output::line(VERSION),
         Group::Version => output::line(version_line()),
         Group::Completion(shell) => output::bytes(completion::script(shell.name(), "kind")?),
@@ -71,6 +79,7 @@ fn run(context: &Context, group: Group) -> Result<()> {
         Group::Get(command) => query::get(&Clusters::new(context)?, command),
         Group::Load(command) => images::load(&Clusters::new(context)?, command),
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 impl Name {

@@ -27,6 +27,10 @@ const GROUPS: &[Group] = &[
                 "`HOST:PORT`s, separated by commas, that `--image` may pull from over plain HTTP.",
             ),
             (
+                "SKIFF_PULL_CACHE_SIZE",
+                "The most that the cache of pulled images may hold, such as `20Gi`. Nodes take it when they start. The default is 10Gi, or a tenth of the disk if that is less.",
+            ),
+            (
                 "SKIFF_NODE_BINARY",
                 "A static Linux build of skiff for the nodes, where they cannot run this one.",
             ),

@@ -47,6 +47,8 @@ pub struct ArchivedImage {
     /// Complete names; none for an image that was saved by its id.
     pub names: Vec<String>,
     pub platform: Platform,
+    /// The indexes that lead to the manifest, the outermost first. Their other entries are not loaded.
+    pub indexes: Vec<Descriptor>,
     pub manifest: Descriptor,
     /// Its digest is the image's id.
     pub config: Descriptor,
@@ -55,7 +57,12 @@ pub struct ArchivedImage {
 
 impl ArchivedImage {
     pub fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
-        [&self.manifest, &self.config].into_iter().chain(&self.layers)
+        self.indexes.iter().chain([&self.manifest, &self.config]).chain(&self.layers)
+    }
+
+    /// What its names point at. Its digest is the one that pods pin.
+    pub fn target(&self) -> &Descriptor {
+        self.indexes.first().unwrap_or(&self.manifest)
     }
 }
 
@@ -121,7 +128,7 @@ impl Archive {
                 layout.blob(blob, |to| Ok(io::copy(&mut contents, to).map(drop)?))?;
             }
             for name in &image.names {
-                layout.name(name, &image.manifest);
+                layout.name(name, image.target());
             }
         }
         layout.finish()
@@ -168,12 +175,30 @@ impl Archive {
         ensure!(depth > 0, "its indexes nest too deeply");
         let mut children = self.document::<Index>(&blob_path(&entry.digest))?.manifests;
         children.retain(|child| child.platform.as_ref().is_none_or(Platform::is_runnable));
-        children.sort_by_key(|child| !child.platform.as_ref().is_some_and(|it| it.is_linux_on(architecture)));
+        let suits =
+            |child: &Descriptor| child.platform.as_ref().is_some_and(|it| it.is_linux_on(architecture));
+        let is_baseline =
+            |child: &Descriptor| suits(child) && child.platform.iter().all(Platform::is_baseline);
+        children.sort_by_key(|child| (!suits(child), !is_baseline(child)));
+        // containerd reads each entry that could be for its platform, so it takes the index only if that is one.
+        let read_by_containerd: Vec<_> =
+            children.iter().filter(|child| child.platform.is_none() || is_baseline(child)).collect();
         let mut first_error = None;
         for child in &children {
             match self.choose(child, architecture, depth - 1) {
                 Ok(None) => {}
-                Ok(image) => return Ok(image),
+                Ok(Some(mut image)) => {
+                    let is_only_one = read_by_containerd.iter().all(|it| it.digest == child.digest);
+                    if is_only_one
+                        && read_by_containerd.contains(&child)
+                        && image.target().digest == child.digest
+                    {
+                        image
+                            .indexes
+                            .insert(0, Descriptor { annotations: None, platform: None, ..entry.clone() });
+                    }
+                    return Ok(Some(image));
+                }
                 Err(error) => first_error = first_error.or(Some(error)),
             }
         }
@@ -188,7 +213,8 @@ impl Archive {
         }
         let platform = self.document::<Config>(&blob_path(&config.digest))?.platform;
         let manifest = Descriptor { annotations: None, platform: None, ..entry.clone() };
-        let image = ArchivedImage { names: Vec::new(), platform, manifest, config, layers };
+        let image =
+            ArchivedImage { names: Vec::new(), platform, indexes: Vec::new(), manifest, config, layers };
         for blob in image.blobs() {
             ensure!(
                 self.span(&blob_path(&blob.digest))?.size == blob.size,
@@ -219,6 +245,7 @@ impl Archive {
         Ok(ArchivedImage {
             names: names.collect::<Result<_>>()?,
             platform,
+            indexes: Vec::new(),
             manifest: descriptor,
             config,
             layers,
@@ -268,7 +295,7 @@ fn add_image(
             images.remove(holder);
         }
     }
-    match images.iter_mut().find(|other| other.manifest.digest == image.manifest.digest) {
+    match images.iter_mut().find(|other| other.target().digest == image.target().digest) {
         Some(same) => same.names.extend(name),
         None => {
             image.names.extend(name);

@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use skiff_image::registry::{CACHED_HOSTS, USER_HOSTS};
+use skiff_image::registry::{OWN_HOSTS, USER_HOSTS};
 use skiff_linux::{mountinfo, user};
-use skiff_spec::containerd::{CRI, CRI_IMAGES, Migration};
+use skiff_spec::containerd::Migration;
 use skiff_spec::layout;
 use skiff_spec::plan::ContainerdPatches;
 use toml::{Table, toml};
 
+use super::mirrors;
 use crate::init::{images, log, status, system};
 
-/// Searched after the user's, which may be a directory of the host's and is never written to.
-const OWN_HOSTS: &str = "/run/skiff/certs.d";
 /// Present once the configuration has been written; from then on it is the user's to edit. Holds [`REVISION`].
 const CONFIGURED: &str = "/etc/skiff/containerd-configured";
 /// The first release left [`CONFIGURED`] empty.
@@ -31,18 +30,19 @@ pub fn write(patches: &ContainerdPatches, snapshotter: &str) -> Result<()> {
         return Ok(());
     }
     let config = if !Path::new(CONFIGURED).exists() {
-        first_config(patches, snapshotter, &registry)?
+        first_config(patches, snapshotter)?
     } else if fs_err::read(CONFIGURED)?.is_empty() {
         fs_err::read_to_string(layout::CONTAINERD_CONFIG)?.replace(SHARED_SHIM, "")
     } else {
-        return Ok(());
+        fs_err::read_to_string(layout::CONTAINERD_CONFIG)?
     };
+    let config = mirrors::with_own_registry(config, &registry);
     fs_err::create_dir_all(USER_HOSTS)?;
     system::replace(layout::CONTAINERD_CONFIG, config.as_bytes(), 0o644)?;
     system::replace(CONFIGURED, REVISION.as_bytes(), 0o644)
 }
 
-fn first_config(patches: &ContainerdPatches, snapshotter: &str, registry: &str) -> Result<String> {
+fn first_config(patches: &ContainerdPatches, snapshotter: &str) -> Result<String> {
     let version = system::run("containerd", &["--version"])?;
     let is_version_1 =
         version.split_whitespace().nth(2).is_some_and(|it| it.trim_start_matches('v').starts_with("1."));
@@ -50,10 +50,7 @@ fn first_config(patches: &ContainerdPatches, snapshotter: &str, registry: &str) 
     let (patched, warnings) =
         skiff_spec::containerd::patch(&base(snapshotter)?.to_string(), patches, migration)?;
     warnings.iter().for_each(|warning| log::say(warning));
-    let mut config: Table = patched.parse()?;
-    add_registry(&mut config, if is_version_1 { CRI } else { CRI_IMAGES }, registry)
-        .context("the patched containerd configuration has no registry table")?;
-    Ok(config.to_string())
+    Ok(patched)
 }
 
 fn migrate(config: &str) -> Result<String> {
@@ -100,37 +97,6 @@ fn base(snapshotter: &str) -> Result<Table> {
         runc = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
         test-handler = { runtime_type = "io.containerd.runc.v2", options = { SystemdCgroup = false } }
     })
-}
-
-/// Points containerd at the node's registry, in whichever of its two exclusive styles the user's patches left.
-fn add_registry(config: &mut Table, plugin: &str, own: &str) -> Option<()> {
-    fn table<'a>(parent: &'a mut Table, key: &str) -> Option<&'a mut Table> {
-        parent.entry(key).or_insert_with(|| Table::new().into()).as_table_mut()
-    }
-    let settings = table(table(config, "plugins")?, plugin)?;
-    if plugin == CRI_IMAGES {
-        // The transfer service takes a list in `config_path` for one path (containerd 2.1, issue 12808).
-        settings.insert("use_local_image_pull".into(), true.into());
-    }
-    let registry = table(settings, "registry")?;
-    let configs = registry.get("configs").and_then(toml::Value::as_table);
-    let old_style = registry.contains_key("mirrors")
-        || configs.is_some_and(|all| all.values().any(|one| one.get("tls").is_some()));
-    if old_style {
-        table(table(registry, "mirrors")?, "localhost")?
-            .entry("endpoint")
-            .or_insert_with(|| vec![own].into());
-    } else {
-        let theirs =
-            registry.get("config_path").and_then(toml::Value::as_str).filter(|path| !path.is_empty());
-        let paths = match theirs.unwrap_or(USER_HOSTS) {
-            // The node's registry keeps copies of the user's files there, with the shared cache as first host.
-            USER_HOSTS => format!("{CACHED_HOSTS}:{USER_HOSTS}:{OWN_HOSTS}"),
-            other => format!("{other}:{OWN_HOSTS}"),
-        };
-        registry.insert("config_path".into(), paths.into());
-    }
-    Some(())
 }
 
 fn may_lower_oom_score() -> bool {

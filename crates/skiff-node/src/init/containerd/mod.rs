@@ -1,6 +1,7 @@
 //! containerd as a service of the node.
 
 mod config;
+mod mirrors;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;

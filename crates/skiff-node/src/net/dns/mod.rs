@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
-use skiff_linux::process::{raise_file_limit, wait_until};
+use skiff_linux::process::wait_until;
 use skiff_spec::layout;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -61,7 +61,6 @@ impl Server {
 pub(crate) fn serve_host() -> Result<()> {
     // As a container's first process, this one would otherwise ignore the signal.
     signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGTERM, 0, Arc::new(true.into()))?;
-    raise_file_limit();
     event_loop()?.block_on(async {
         // The socket of an earlier run stays behind.
         let _ = std::fs::remove_file(layout::HOST_RESOLVER_SOCKET);

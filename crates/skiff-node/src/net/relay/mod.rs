@@ -89,7 +89,6 @@ pub(crate) fn forward(protocol: &str, listen: &str, target: &str) -> Result<()> 
     };
     // As a container's first process, this one would otherwise ignore the signal.
     signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGTERM, 0, Arc::new(true.into()))?;
-    skiff_linux::process::raise_file_limit();
     let listener = match listen.parse::<u16>() {
         Ok(port) => on_every_address(|address| Listener::bind(protocol, (address, port).into())),
         Err(_) => Listener::bind(protocol, listen.parse()?),

@@ -33,15 +33,6 @@ pub fn run(context: &Context, cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> 
     hand_over(command)
 }
 
-/// Writes `images`, or with none every image that has a name, to the archive `file`.
-pub fn export(context: &Context, cluster: &Cluster, file: &str, mut images: Vec<String>) -> Result<ExitCode> {
-    if images.is_empty() {
-        let listed = ask(context, cluster, &["images", "list", "--quiet"])?;
-        images = listed.lines().filter(|name| !name.contains("sha256:")).map(str::to_owned).collect();
-    }
-    run(context, cluster, &[["images", "export", file].map(str::to_owned).into(), images].concat())
-}
-
 /// What ctr prints.
 fn ask(context: &Context, cluster: &Cluster, args: &[&str]) -> Result<String> {
     let mut command = command(cluster, &[&CTR, args].concat())?;

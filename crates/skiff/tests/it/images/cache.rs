@@ -1,7 +1,7 @@
 //! The pull-through cache that nodes share, `cache list` and `prune`.
 
 use serde_json::json;
-use skiff_testkit::{Cluster, Feature, Host, Provider, REGISTRY, TestImage, eventually, seconds};
+use skiff_testkit::{Cluster, Feature, Host, Provider, REGISTRY, Registry, TestImage, eventually, seconds};
 
 use super::registries::{HUB, PRIVATE, Registries, make_keys};
 use super::{cached_kinds, greeting_in, pod_of, use_own_cache};
@@ -113,4 +113,46 @@ fn native_nodes_share_pulled_images() {
 #[ignore = "slow; scripts/test-long runs it"]
 fn docker_nodes_share_pulled_images() {
     pulled_images_are_shared(Provider::Docker);
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn native_nodes_keep_the_cache_within_its_size() {
+    the_cache_keeps_to_its_size(Provider::Native);
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn docker_nodes_keep_the_cache_within_its_size() {
+    the_cache_keeps_to_its_size(Provider::Docker);
+}
+
+/// There is room for two of the three images, and none for the large one.
+fn the_cache_keeps_to_its_size(provider: Provider) {
+    let mut host = provider.host(&[Feature::Uplink]);
+    use_own_cache(&mut host);
+    host.set_env("SKIFF_PULL_CACHE_SIZE", "30Mi");
+    let mut registry = Registry::start(&host);
+    let cluster = Cluster::create(&host, provider, &[]);
+    route_to_plain_registry(&cluster);
+    for (name, size) in [("a", 10), ("b", 10), ("c", 10), ("large", 31)] {
+        registry.push(
+            name,
+            "1",
+            &[&TestImage::build(&host, &format!("head -c {size}M /dev/urandom >filler"))],
+        );
+    }
+    let node = cluster.node("control-plane");
+    for name in ["a", "b", "a", "c", "large", "a", "b"] {
+        let pull_and_forget = format!(
+            "crictl pull {REGISTRY}/{name}:1; crictl rmi {REGISTRY}/{name}:1
+             ctr -n k8s.io leases create --id gc; ctr -n k8s.io leases delete --sync gc"
+        );
+        cluster.node_exec(&node, &pull_and_forget).ok();
+        let used = cluster.node_exec(&node, "du -sm /var/cache/skiff/registry/v1/blobs | cut -f1").ok();
+        assert!(used.trim().parse::<u32>().unwrap() <= 30, "{used} MiB after {name}");
+    }
+    let log = registry.log();
+    assert_eq!(blobs_sent(&log, "a"), 2, "the image in use was downloaded again");
+    assert!(blobs_sent(&log, "b") > 2, "the least recently used image stayed");
 }

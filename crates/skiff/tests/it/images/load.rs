@@ -2,7 +2,7 @@
 
 use skiff_testkit::{Cluster, Cmd, Feature, Host, Output, Provider, Registry, TestImage, checks, run_checks};
 
-use super::{greeting_in, pod_of};
+use super::{greeting_in, loaded, pod_of};
 
 const PRESENT: &str = "already present";
 
@@ -132,13 +132,16 @@ fn podman_images_keep_their_short_name(cluster: &Cluster<'_>) {
 fn a_new_node_gets_the_loaded_images(cluster: &Cluster<'_>) {
     succeeds(load(cluster, image(cluster, "inherited").archive("inherited:1")));
     cluster.skiff(&["create", "node"]).ok();
-    assert_eq!(greeting_of(cluster, "inherited", "worker2", "inherited:1"), "inherited");
+    assert_eq!(
+        greeting_in(cluster, &pod_of(cluster, "inherited", "worker2", "inherited:1", "Always")),
+        "inherited"
+    );
 }
 
-/// The host reaches no registry, so the cluster also shows what stands in for a published node image.
+/// The host does not reach Docker Hub, so the cluster also shows what stands in for a published node image.
 #[test]
 fn images_reach_the_nodes() {
-    let host = Host::with(&[Feature::Docker, Feature::Podman]);
+    let host = Host::with(&[Feature::Docker, Feature::Podman, Feature::Uplink]);
     let cluster =
         Cluster::create(&host, Provider::Native, &["--workers", "1", "--image", "kindest/node:v1.34.0"]);
     cluster
@@ -153,6 +156,9 @@ fn images_reach_the_nodes() {
             a_compressed_file_reaches_every_node,
             nodes_share_the_file_of_a_large_layer,
             nodes_can_be_chosen,
+            loaded::latest_runs_with_no_registry,
+            loaded::a_digest_from_the_archive_runs,
+            loaded::a_loaded_name_wins_until_it_is_removed,
             a_foreign_image_gets_a_warning,
             a_bad_archive_replaces_nothing,
             a_full_disk_is_named,

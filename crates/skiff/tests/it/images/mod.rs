@@ -3,6 +3,7 @@
 mod build;
 mod cache;
 mod load;
+mod loaded;
 mod node_images;
 mod registries;
 

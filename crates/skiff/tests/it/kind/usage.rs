@@ -86,3 +86,31 @@ fn deleting_a_missing_cluster_removes_its_stale_entries() {
     assert_eq!((deleted.code, deleted.stderr.as_str()), (Some(0), "Deleting cluster \"old\" ...\n"));
     assert_eq!(fs_err::read_to_string(path).unwrap(), "contexts:\n- name: other\n");
 }
+
+#[test]
+fn links_are_known_by_the_names_that_tools_give_them() {
+    let host = Host::without_image(&[]);
+    let through = |name: &str, args: &[&str]| {
+        host.sh(r#"ln -sf "$(command -v skiff)" "$1"; exec "./$1" "${@:2}""#).arg(name).args(args)
+    };
+    for name in ["kind-v0.17.0", "kind-linux-amd64", "kind_0.20"] {
+        assert!(through(name, &["version"]).ok().starts_with("kind v0."), "{name}");
+    }
+    assert_eq!(through("kindred", &["--version"]).ok(), host.skiff(&["--version"]).ok());
+    for command in ["kubectl", "helm3", "ctr", "status", "join"] {
+        let (dotted, spaced) =
+            (through(&format!("microk8s.{command}"), &[]).run(), host.microk8s(&[command]).run());
+        assert_eq!((dotted.code, dotted.stdout, dotted.stderr), (spaced.code, spaced.stdout, spaced.stderr));
+    }
+}
+
+#[test]
+fn doctor_and_diagnose_work_under_kinds_name() {
+    let host = Host::without_image(&[]);
+    let doctor =
+        host.kind(&["doctor", "--format", "json"]).env("KIND_EXPERIMENTAL_PROVIDER", "podman").fails();
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&doctor.stdout).unwrap()["provider"], "podman");
+    host.write("log", "failed to create inotify instance: too many open files\n");
+    assert_eq!(host.kind(&["diagnose", "log"]).ok(), host.skiff(&["diagnose", "log"]).ok());
+    host.kind(&["diagnose"]).fails().says("\"kind\"");
+}

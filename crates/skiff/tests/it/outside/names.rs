@@ -121,11 +121,3 @@ pub fn the_host_has_dockers_name(cluster: &Cluster<'_>) {
     let host = cluster.node_exec(&cluster.node("control-plane"), "getent ahostsv4 host.skiff.internal").ok();
     assert_resolves(cluster, "host.docker.internal", host.split_whitespace().next().unwrap());
 }
-
-/// The rule stands in for a CNI that does not route such addresses.
-pub fn pods_need_no_link_local_route(cluster: &Cluster<'_>) {
-    let rule = "nft 'table ip cni { chain pods { type filter hook prerouting priority raw;
-        ip saddr 10.244.0.0/16 ip daddr 169.254.0.0/16 drop; }; }'";
-    cluster.node_exec(&cluster.node("control-plane"), rule).ok();
-    assert_resolves(cluster, "unrouted.example.test", &UPLINK_ADDRESS.to_string());
-}

@@ -1,0 +1,175 @@
+//! The images that were loaded into the node, which a pull of their name gets in place of a registry's.
+//!
+//! containerd has all their blobs, so it only needs to hear which manifest the name stands for. A pull replaces an
+//! image's labels, so a file for each name says that it was loaded. The file counts for as long as containerd has
+//! the name with that digest.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::hosts::Hosts;
+use super::wire::{Found, Kind, Request};
+use crate::http::is_on_loopback;
+use crate::oci::{self, Index};
+use crate::remote::{Endpoint, Repository};
+use crate::{Digest, Reference, tree};
+
+const MARKS: &str = "/var/lib/skiff/loaded";
+/// Starts the label by which containerd notes on a blob the repositories that it was pulled from.
+const SOURCE_LABEL: &str = "containerd.io/distribution.source.";
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    name: String,
+    digest: Digest,
+    /// What a registry on this machine had under the name when it was loaded.
+    pushed: Option<Digest>,
+}
+
+/// Names of containerd's images, and their digests.
+type Listing = Vec<(Reference, Digest)>;
+
+/// Notes that `names`, which containerd has, have just been loaded.
+pub fn mark_loaded(names: &[&str]) -> Result<()> {
+    let listing = list_images(None)?;
+    for (reference, digest) in listing.iter().filter(|(it, _)| names.contains(&it.to_string().as_str())) {
+        Mark { name: reference.to_string(), digest: digest.clone(), pushed: pushed(reference) }.store()?;
+    }
+    Ok(())
+}
+
+/// The names that stand for a loaded image now.
+pub fn loaded_names() -> Result<Vec<String>> {
+    let listing = list_images(None)?;
+    let mut names = Vec::new();
+    for (reference, _) in &listing {
+        names.extend(current_mark(reference, &listing)?.map(|mark| mark.name));
+    }
+    Ok(names)
+}
+
+pub fn is_marked(reference: &Reference) -> bool {
+    mark_path(&reference.to_string()).exists()
+}
+
+/// Answers `request` if it is for the manifest of a loaded image, and says whether it was.
+pub fn answer(request: &Request, to: &mut dyn Write) -> Result<bool> {
+    let reference = &request.reference;
+    let digest = match (request.kind, &reference.digest) {
+        (Kind::Blob, _) => None,
+        (Kind::Manifest, None) => resolve_tag(reference)?,
+        (Kind::Manifest, Some(digest)) => {
+            is_part_of_a_loaded_image(reference, digest).then(|| digest.clone())
+        }
+    };
+    let Some(manifest) = digest.and_then(|digest| read_blob(&digest)) else { return Ok(false) };
+    let Some(media_type) = oci::media_type_of(&manifest) else { return Ok(false) };
+    let found = Found { media_type, digest: &Digest::of(&manifest), size: manifest.len() as u64 };
+    found.send(request, manifest.as_slice(), to).map(|()| true)
+}
+
+fn resolve_tag(reference: &Reference) -> Result<Option<Digest>> {
+    let Some(mark) = current_mark(reference, &list_images(Some(reference))?)? else {
+        return tree::remove(&mark_path(&reference.to_string())).map(|()| None);
+    };
+    // This pull will make an imported image look like a pulled one.
+    mark.store()?;
+    Ok(Some(mark.digest))
+}
+
+/// Whether `digest` is that of an image that was loaded into this repository, or of one of its platforms.
+fn is_part_of_a_loaded_image(reference: &Reference, digest: &Digest) -> bool {
+    let prefix = format!("{}/{}@", reference.registry, reference.repository);
+    let lists_it = |mark: &Mark| {
+        let index = read_blob(&mark.digest).and_then(|bytes| serde_json::from_slice::<Index>(&bytes).ok());
+        index.is_some_and(|index| index.manifests.iter().any(|entry| entry.digest == *digest))
+    };
+    let files = std::fs::read_dir(MARKS).into_iter().flatten().filter_map(Result::ok);
+    let mut marks =
+        files.filter_map(|file| Mark::read(&file.path())).filter(|it| it.name.starts_with(&prefix));
+    is_marked(reference) || marks.any(|mark| lists_it(&mark))
+}
+
+/// The mark of `reference`, unless the image has been removed, replaced or pushed since. One that somebody imported
+/// with `ctr` counts as loaded too.
+fn current_mark(reference: &Reference, listing: &Listing) -> Result<Option<Mark>> {
+    let Some((_, digest)) = listing.iter().find(|(name, _)| name == reference) else { return Ok(None) };
+    let name = reference.to_string();
+    let mark = match Mark::read(&mark_path(&name)).filter(|mark| mark.digest == *digest) {
+        Some(mark) => mark,
+        None if was_pulled(reference, digest, listing)? => return Ok(None),
+        None => Mark { name, digest: digest.clone(), pushed: None },
+    };
+    let was_pushed = pushed(reference).is_some_and(|now| Some(now) != mark.pushed);
+    Ok((!was_pushed).then_some(mark))
+}
+
+fn was_pulled(reference: &Reference, digest: &Digest, listing: &Listing) -> Result<bool> {
+    // A pod's pull also files the image under its digest.
+    let by_digest = Reference { tag: None, digest: Some(digest.clone()), ..reference.clone() };
+    if listing.iter().any(|(name, _)| *name == by_digest) {
+        return Ok(true);
+    }
+    let blob = String::from_utf8(ctr(&["content", "list", &format!("digest=={digest}")])?)?;
+    let names_repository = |label: &str| {
+        let (host, repositories) = label.split_once('=').unwrap_or_default();
+        reference.registry.trim_start_matches('[').starts_with(host)
+            && repositories.split([',', '\t', '\n', ' ']).any(|it| it == reference.repository)
+    };
+    Ok(blob.split(SOURCE_LABEL).skip(1).any(names_repository))
+}
+
+/// What the tag stands for in a registry on `localhost:PORT`, such as the add-on's. Only the user pushes there.
+fn pushed(reference: &Reference) -> Option<Digest> {
+    let registry = &reference.registry;
+    let is_local = registry.contains(':') && is_on_loopback(&Endpoint::of(registry).api);
+    let tag = reference.tag.as_deref().filter(|_| is_local)?;
+    let endpoint = Hosts::default().endpoints(registry).into_iter().next()?;
+    Repository::anonymous(&endpoint, &reference.repository).digest_of(tag).ok()?
+}
+
+impl Mark {
+    fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    }
+
+    fn store(&self) -> Result<()> {
+        fs_err::create_dir_all(MARKS)?;
+        let mut file = tempfile::NamedTempFile::new_in(MARKS)?;
+        serde_json::to_writer(&mut file, self)?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(mark_path(&self.name)).map(drop)?)
+    }
+}
+
+fn mark_path(name: &str) -> PathBuf {
+    Path::new(MARKS).join(Digest::of(name.as_bytes()).hex())
+}
+
+/// containerd's images, or those in the repository of `near`.
+fn list_images(near: Option<&Reference>) -> Result<Listing> {
+    // The filter is a regular expression that may match more, but not less.
+    let pattern = near.map(|it| format!("^{}/{}[:@]", it.registry.replace(['[', ']'], "."), it.repository));
+    let filter = format!("name~=\"{}\"", pattern.as_deref().unwrap_or("/"));
+    let table = String::from_utf8(ctr(&["images", "list", &filter])?)?;
+    let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, _, digest, ..] => Some((name.parse().ok()?, digest.parse().ok()?)),
+        _ => None,
+    };
+    Ok(table.lines().filter_map(row).collect())
+}
+
+fn read_blob(digest: &Digest) -> Option<Vec<u8>> {
+    ctr(&["content", "get", digest.as_str()]).ok()
+}
+
+fn ctr(arguments: &[&str]) -> Result<Vec<u8>> {
+    let output =
+        Command::new("ctr").args(["--namespace=k8s.io", "--timeout=25s"]).args(arguments).output()?;
+    ensure!(output.status.success(), "ctr failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(output.stdout)
+}
