@@ -23,7 +23,7 @@ pub type Objects = Vec<Arc<Value>>;
 pub struct Agent {
     pub spec: NodeSpec,
     pub client: Client,
-    pub mirrors: Mirrors,
+    pub mirrors: Arc<Mirrors>,
 }
 
 pub trait Controller: Send {
@@ -40,9 +40,7 @@ pub struct Context<'a> {
     pub client: &'a Client,
     /// For events that come from elsewhere than the API.
     pub waker: Waker,
-    mirrors: &'a Mirrors,
-    subscriptions: HashMap<String, Subscription>,
-    read_in_this_pass: HashSet<String>,
+    watches: &'a mut Watches,
 }
 
 impl Context<'_> {
@@ -50,6 +48,21 @@ impl Context<'_> {
         self.spec.plan.control_planes().any(|node| node.name == self.spec.name)
     }
 
+    /// See [`Watches::watch`].
+    pub fn watch<const N: usize>(&mut self, paths: [&str; N]) -> Result<[Objects; N]> {
+        self.watches.watch(paths)
+    }
+}
+
+/// The collections that one controller reads.
+pub struct Watches {
+    waker: Waker,
+    mirrors: Arc<Mirrors>,
+    subscriptions: HashMap<String, Subscription>,
+    read_in_this_pass: HashSet<String>,
+}
+
+impl Watches {
     /// The collections at `paths`. The controller runs again when one changes, until a pass succeeds without it.
     pub fn watch<const N: usize>(&mut self, paths: [&str; N]) -> Result<[Objects; N]> {
         for path in paths {
@@ -82,30 +95,36 @@ impl std::error::Error for NotYet {}
 
 /// Runs `controller` for as long as the process lives.
 pub fn run(mut controller: Box<dyn Controller>, agent: &Agent) {
+    repeat(controller.name(), Arc::clone(&agent.mirrors), |watches| {
+        let waker = watches.waker.clone();
+        controller.reconcile(&mut Context { spec: &agent.spec, client: &agent.client, waker, watches })
+    })
+}
+
+/// Calls `reconcile` whenever something that it has read changes, and after it has failed.
+pub fn repeat(name: &str, mirrors: Arc<Mirrors>, mut reconcile: impl FnMut(&mut Watches) -> Result<()>) -> ! {
     let (sender, wakeups) = mpsc::sync_channel(1);
-    let mut context = Context {
-        spec: &agent.spec,
-        client: &agent.client,
+    let mut watches = Watches {
         waker: Waker(sender),
-        mirrors: &agent.mirrors,
+        mirrors,
         subscriptions: HashMap::new(),
         read_in_this_pass: HashSet::new(),
     };
     let mut retry = FIRST_RETRY;
     let mut last_complaint = String::new();
     loop {
-        context.read_in_this_pass.clear();
-        let pass = panic::catch_unwind(AssertUnwindSafe(|| controller.reconcile(&mut context)));
+        watches.read_in_this_pass.clear();
+        let pass = panic::catch_unwind(AssertUnwindSafe(|| reconcile(&mut watches)));
         let pause = match pass.unwrap_or_else(|_| Err(anyhow!("the controller panicked"))) {
             Ok(()) => {
-                context.subscriptions.retain(|path, _| context.read_in_this_pass.contains(path));
+                watches.subscriptions.retain(|path, _| watches.read_in_this_pass.contains(path));
                 last_complaint.clear();
                 retry = FIRST_RETRY;
                 Duration::MAX
             }
             Err(error) if error.is::<NotYet>() => LONGEST_RETRY,
             Err(error) => {
-                let complaint = format!("{}: {error:#}", controller.name());
+                let complaint = format!("{name}: {error:#}");
                 if complaint != last_complaint {
                     log(&complaint);
                     last_complaint = complaint;

@@ -7,6 +7,8 @@ mod controller;
 mod directory_watch;
 mod events;
 mod family;
+mod http;
+mod ingress;
 mod loadbalancer;
 mod metrics;
 mod mirrors;
@@ -42,7 +44,10 @@ struct Args {
     /// Where the node's root directory is, when running in a pod
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    #[arg(required = true)]
+    /// Run only the filter between Traefik and the API server, in Traefik's pod
+    #[arg(long, exclusive = true)]
+    ingress_filter: bool,
+    #[arg(required_unless_present = "ingress_filter")]
     controllers: Vec<Set>,
 }
 
@@ -60,7 +65,7 @@ impl Set {
     fn controllers(self) -> Vec<Box<dyn Controller>> {
         match self {
             Self::Network => vec![
-                Box::new(network::CniConfig),
+                Box::new(network::CniConfig::default()),
                 Box::new(network::Routes),
                 Box::new(network::Masquerade::default()),
                 Box::new(network::Alias::default()),
@@ -68,6 +73,7 @@ impl Set {
             ],
             Self::Node => vec![
                 Box::new(volumes::Provisioner::default()),
+                Box::new(volumes::LostData::default()),
                 Box::<Switched<loadbalancer::LoadBalancer>>::default(),
                 Box::<Switched<metrics::Metrics>>::default(),
                 Box::<Switched<multus::Multus>>::default(),
@@ -90,6 +96,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    if args.ingress_filter {
+        return ingress::run();
+    }
     if let Some(root) = &args.root {
         std::os::unix::fs::chroot(root)
             .and_then(|()| env::set_current_dir("/"))
@@ -105,7 +114,7 @@ fn run(args: &Args) -> Result<()> {
     let client = Client::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))?;
     wait_for_access(&client);
 
-    let agent = Agent { spec, mirrors: Mirrors::new(client.clone()), client };
+    let agent = Agent { spec, mirrors: Mirrors::new(client.clone()).into(), client };
     thread::scope(|scope| {
         for controller in args.controllers.iter().flat_map(|set| set.controllers()) {
             scope.spawn(|| controller::run(controller, &agent));

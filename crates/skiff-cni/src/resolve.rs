@@ -15,6 +15,7 @@ use crate::network::{Network, first_config_file};
 use crate::selection::{self, Selection};
 
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
+const RESOURCE_NAME: &str = "k8s.v1.cni.cncf.io/resourceName";
 const DEFAULT_NETWORK: &str = "v1.multus-cni.io/default-network";
 
 /// A network under the name that the pod's status will show, and what the pod asks of it.
@@ -134,6 +135,11 @@ impl Resolver<'_> {
             self.api.notify(pod, true, "NoNetworkFound", &message);
             bail!("{message}; create it, or correct the pod's annotation");
         };
+        if annotation(&definition, RESOURCE_NAME).is_some() {
+            let message =
+                format!("{RESOURCE_NAME} of {namespace}/{name} is not supported: its plugin gets no device");
+            self.api.notify(pod, true, "SettingIgnored", &message);
+        }
         Choice::from_definition(&definition, selection, &self.config.conf_dir)
     }
 }

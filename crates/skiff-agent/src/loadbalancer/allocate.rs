@@ -1,6 +1,6 @@
 //! Shares out addresses and loopback ports. The answer depends on the Services alone, so control planes agree.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
@@ -15,7 +15,8 @@ use crate::family::Family;
 pub struct Allocator<'a> {
     pool: &'a Pool,
     host_ports: Vec<u16>,
-    taken_addresses: HashSet<IpAddr>,
+    reserved: HashSet<IpAddr>,
+    holders: HashMap<IpAddr, Vec<&'a Value>>,
     taken_ports: HashSet<(Protocol, u16)>,
 }
 
@@ -29,10 +30,10 @@ pub struct Allocation<'a> {
 impl<'a> Allocator<'a> {
     /// `reserved` are addresses that something else has.
     pub fn new(pool: &'a Pool, host_ports: Vec<u16>, reserved: HashSet<IpAddr>) -> Self {
-        Self { pool, host_ports, taken_addresses: reserved, taken_ports: HashSet::new() }
+        Self { pool, host_ports, reserved, holders: HashMap::new(), taken_ports: HashSet::new() }
     }
 
-    pub fn share_out<'s>(mut self, services: &[&'s Value]) -> Vec<Allocation<'s>> {
+    pub fn share_out(mut self, services: &[&'a Value]) -> Vec<Allocation<'a>> {
         // In the order of their last change, a grant that has been written but not seen yet is made again the same.
         let mut services = services.to_vec();
         services.sort_by_key(|service| resource_version(service).parse::<u64>().ok());
@@ -48,17 +49,17 @@ impl<'a> Allocator<'a> {
     }
 
     /// The part of a Service's present grant that is still right.
-    fn keep<'s>(&mut self, service: &'s Value) -> Allocation<'s> {
+    fn keep(&mut self, service: &'a Value) -> Allocation<'a> {
         let Grant { mut addresses, host_ports: present } = Grant::of(service);
         let requested = service::requested_addresses(service).unwrap_or_default();
         addresses.retain(|address| {
             service::families(service).contains(&Family::of(*address))
                 && Family::of(*address).among(&requested).next().is_none_or(|wanted| wanted == *address)
                 && self.pool.contains(*address)
-                && self.taken_addresses.insert(*address)
+                && self.take_address(*address, service)
         });
         let mut host_ports = Vec::new();
-        if !self.host_ports.is_empty() {
+        if !self.host_ports.is_empty() && service::wants_host_ports(service) {
             for (index, (protocol, _)) in service::ports(service).into_iter().enumerate() {
                 let port = present.get(index).copied().flatten();
                 host_ports.push(port.filter(|port| self.take_port(protocol, *port)));
@@ -67,7 +68,8 @@ impl<'a> Allocator<'a> {
         Allocation { service, grant: Grant { addresses, host_ports }, outcome: Ok(()) }
     }
 
-    fn add_addresses(&mut self, service: &Value, grant: &mut Grant) -> Result<()> {
+    fn add_addresses(&mut self, service: &'a Value, grant: &mut Grant) -> Result<()> {
+        service::check_pool(service)?;
         let (pool, families) = (self.pool, service::families(service));
         let requested = service::requested_addresses(service)?;
         if let Some(stray) = requested.iter().find(|address| !families.contains(&Family::of(**address))) {
@@ -83,14 +85,15 @@ impl<'a> Allocator<'a> {
                     "{wanted} is outside the pool {pool}; choose another, or widen the pool"
                 );
                 ensure!(
-                    self.taken_addresses.insert(wanted),
-                    "{wanted} is in use; choose another from {pool}"
+                    self.take_address(wanted, service),
+                    "{wanted} is in use; choose another from {pool}. To share it, Services need the same allow-shared-ip, \
+                     different ports, and either externalTrafficPolicy Cluster or the same selector"
                 );
                 grant.addresses.push(wanted);
             } else {
                 grant
                     .addresses
-                    .extend(pool.addresses(family).find(|address| self.taken_addresses.insert(*address)));
+                    .extend(pool.addresses(family).find(|address| self.take_address(*address, service)));
             }
         }
         grant
@@ -116,6 +119,16 @@ impl<'a> Allocator<'a> {
              `skiff enable loadbalancer --loopback-ports N` sets how many there are"
         );
         Ok(())
+    }
+
+    fn take_address(&mut self, address: IpAddr, service: &'a Value) -> bool {
+        let holders = self.holders.entry(address).or_default();
+        let is_free = !self.reserved.contains(&address)
+            && holders.iter().all(|holder| service::may_share(holder, service));
+        if is_free {
+            holders.push(service);
+        }
+        is_free
     }
 
     fn take_port(&mut self, protocol: Protocol, port: u16) -> bool {
@@ -175,6 +188,27 @@ mod tests {
         assert_eq!(outcomes(&services), ["10.0.0.2", "10.0.0.1", "10.0.0.3"]);
         assert!(outcomes(&[service(1, "10.9.9.9", &[])])[0].contains("outside the pool"));
         assert!(outcomes(&[service(1, "10.0.0.4", &[])])[0].contains("in use"));
+    }
+
+    #[test]
+    fn an_address_is_shared_only_by_metallbs_rules() {
+        let sharing = |version, prefix: &str, key: &str, port: u16| {
+            let mut service = service(version, "10.0.0.1", &[]);
+            service["metadata"]["annotations"] = json!({format!("{prefix}/allow-shared-ip"): key});
+            service["spec"]["ports"] = json!([{"protocol": "TCP", "port": port}]);
+            service
+        };
+        let mut local = sharing(5, "metallb.io", "a", 83);
+        local["spec"]["externalTrafficPolicy"] = "Local".into();
+        let outcomes = outcomes(&[
+            sharing(1, "metallb.io", "a", 80),
+            sharing(2, "metallb.universe.tf", "a", 81),
+            sharing(3, "metallb.io", "a", 81),
+            sharing(4, "metallb.io", "b", 82),
+            local,
+        ]);
+        assert_eq!(outcomes[..2], ["10.0.0.1"; 2]);
+        assert!(outcomes[2..].iter().all(|outcome| outcome.contains("in use")), "{outcomes:?}");
     }
 
     #[test]

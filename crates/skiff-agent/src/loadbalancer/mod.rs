@@ -89,6 +89,16 @@ impl LoadBalancer {
         let allocator = Allocator::new(&settings.pool, settings.ports.keys().copied().collect(), reserved);
         let allocations = allocator.share_out(&services.iter().map(Arc::as_ref).collect::<Vec<_>>());
         try_all(allocations.into_iter().map(|Allocation { service, grant, outcome }| {
+            let ignored = service::ignored_settings(service).into_iter().map(|why| ("SettingIgnored", why));
+            let is_closed = !grant.host_ports.is_empty() && !service::admits(service, settings.relay_clients);
+            let closed = is_closed.then(|| {
+                let clients = settings.relay_clients;
+                (
+                    "Refused",
+                    format!("its ports on the host are closed: loadBalancerSourceRanges lacks {clients}"),
+                )
+            });
+            self.warnings.say(client, ("v1", "Service"), service, ignored.chain(closed));
             // One Service's trouble is its owner's to fix, and leaves the add-on healthy.
             let _ = self.warnings.on_error(client, "Service", service, "AllocationFailed", outcome);
             // After a conflict, the newer version of the Service brings another pass.
@@ -147,7 +157,8 @@ fn relay_paths(settings: &Settings, services: &Objects, node: &Value) -> HashSet
     if settings.relay_node != name(node) {
         return paths;
     }
-    for service in services {
+    // A relay leads to the cluster IP, where kube-proxy does not look at the source ranges.
+    for service in services.iter().filter(|service| service::admits(service, settings.relay_clients)) {
         let Ok(target) = text(service, "/spec/clusterIP").parse::<IpAddr>() else { continue };
         for ((protocol, port), on_host) in
             service::ports(service).into_iter().zip(Grant::of(service).host_ports)

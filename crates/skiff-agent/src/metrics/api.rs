@@ -1,4 +1,4 @@
-//! Answers requests to `metrics.k8s.io/v1beta1`. The API server has authorized them already.
+//! Answers requests to `metrics.k8s.io`, whose versions have the same fields. The API server has authorized them already.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -8,31 +8,27 @@ use serde_json::{Value, json};
 use skiff_kube::object::{array, name, namespace, text};
 
 use super::Store;
-use super::filter::{self, Filter};
+use super::filter::Filter;
 use super::samples::{Rate, Sample, Subject};
+use crate::http::{Answer, parameter, refusal};
 
-const GROUP_VERSION: &str = "metrics.k8s.io/v1beta1";
-
-/// An HTTP status and a body.
-pub type Answer = (u16, Value);
+const GROUP: &str = "metrics.k8s.io";
 
 pub fn answer(store: &Store, method: &str, target: &str) -> Answer {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    if method != "GET" || matches!(filter::parameter(query, "watch").as_str(), "true" | "1") {
+    if method != "GET" || matches!(parameter(query, "watch").as_str(), "true" | "1") {
         return refusal(405, "MethodNotAllowed", "metrics can only be got and listed");
     }
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let version = format!("{GROUP}/{}", segments.get(2).unwrap_or(&""));
     let (kind, home, wanted) = match segments[..] {
         // Without these, the API server would keep asking and logging errors.
         ["openapi", "v2"] => {
-            return (
-                200,
-                json!({"swagger": "2.0", "info": {"title": GROUP_VERSION, "version": "1"}, "paths": {}}),
-            );
+            return (200, json!({"swagger": "2.0", "info": {"title": GROUP, "version": "1"}, "paths": {}}));
         }
         ["openapi", "v3"] => return (200, json!({"paths": {}})),
-        ["apis", "metrics.k8s.io", "v1beta1", ref rest @ ..] => match *rest {
-            [] => return (200, discovery()),
+        ["apis", GROUP, "v1" | "v1beta1", ref rest @ ..] => match *rest {
+            [] => return (200, discovery(&version)),
             ["nodes"] => (Kind::Node, None, None),
             ["nodes", node] => (Kind::Node, None, Some(node)),
             ["pods"] => (Kind::Pod, None, None),
@@ -51,14 +47,14 @@ pub fn answer(store: &Store, method: &str, target: &str) -> Answer {
             && wanted.is_none_or(|wanted| wanted == name(object))
             && filter.picks(object)
     });
-    let mut items = objects.filter_map(|object| kind.metrics(store, object));
+    let mut items = objects.filter_map(|object| kind.metrics(store, object, &version));
     match wanted {
         Some(wanted) => {
             items.next().map_or_else(|| not_found(&format!("{} {wanted:?}", kind.name())), |item| (200, item))
         }
         None => {
             let (kind, items) = (format!("{}List", kind.name()), items.collect::<Value>());
-            (200, json!({"kind": kind, "apiVersion": GROUP_VERSION, "metadata": {}, "items": items}))
+            (200, json!({"kind": kind, "apiVersion": version, "metadata": {}, "items": items}))
         }
     }
 }
@@ -85,7 +81,7 @@ impl Kind {
     }
 
     /// `None` until all of `object` has been measured.
-    fn metrics(self, store: &Store, object: &Value) -> Option<Value> {
+    fn metrics(self, store: &Store, object: &Value, version: &str) -> Option<Value> {
         let mut metadata = json!({"name": name(object), "creationTimestamp": timestamp(SystemTime::now())?});
         metadata["labels"] = object["metadata"]["labels"].clone();
         let (key, value, (sample, rate)) = match self {
@@ -104,7 +100,7 @@ impl Kind {
         };
         Some(json!({
             "kind": self.name(),
-            "apiVersion": GROUP_VERSION,
+            "apiVersion": version,
             "metadata": metadata,
             "timestamp": timestamp(SystemTime::UNIX_EPOCH.checked_add(sample.time)?)?,
             "window": seconds(rate.window),
@@ -146,7 +142,7 @@ fn seconds(duration: Duration) -> String {
     format!("{:.3}s", duration.as_secs_f64())
 }
 
-fn discovery() -> Value {
+fn discovery(version: &str) -> Value {
     let resource = |name, kind: Kind, namespaced| {
         json!({
             "name": name,
@@ -159,25 +155,13 @@ fn discovery() -> Value {
     json!({
         "kind": "APIResourceList",
         "apiVersion": "v1",
-        "groupVersion": GROUP_VERSION,
+        "groupVersion": version,
         "resources": [resource("nodes", Kind::Node, false), resource("pods", Kind::Pod, true)],
     })
 }
 
 fn not_found(what: &str) -> Answer {
     refusal(404, "NotFound", &format!("{what} not found"))
-}
-
-pub fn refusal(code: u16, reason: &str, message: &str) -> Answer {
-    let status = json!({
-        "kind": "Status",
-        "apiVersion": "v1",
-        "status": "Failure",
-        "code": code,
-        "reason": reason,
-        "message": message,
-    });
-    (code, status)
 }
 
 #[cfg(test)]

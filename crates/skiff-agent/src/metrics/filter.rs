@@ -1,10 +1,11 @@
 //! The `labelSelector` and `fieldSelector` parameters of a list request.
 
 use anyhow::{Context, Result, ensure};
-use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use skiff_kube::object::text;
 use skiff_kube::selector;
+
+use crate::http::parameter;
 
 pub struct Filter {
     labels: Value,
@@ -32,13 +33,6 @@ impl Filter {
         selector::matches(&self.labels, object)
             && self.fields.iter().all(|(pointer, value, equal)| (text(object, pointer) == value) == *equal)
     }
-}
-
-/// The value of a query parameter, or nothing.
-pub fn parameter(query: &str, key: &str) -> String {
-    let value =
-        query.split('&').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default();
-    percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned()
 }
 
 /// Splits at the commas outside parentheses.

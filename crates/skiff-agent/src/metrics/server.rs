@@ -1,27 +1,25 @@
 //! HTTPS on loopback, for the API server's aggregator alone.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 use skiff_spec::layout::{self, METRICS_PORT};
 
-use super::api::{self, Answer};
+use crate::http::{Answer, read_request, refusal};
 
 /// The name in the certificate that kubeadm makes for the aggregator.
 const AGGREGATOR: &str = "front-proxy-client";
 /// Longer than Go clients keep an idle connection, so that they are the ones to close it.
 const IDLE_TIME: Duration = Duration::from_secs(120);
-const LONGEST_HEAD: u64 = 256 * 1024;
-const MOST_HEADERS: usize = 256;
 
 /// Gets a request's method and target. `None` closes the connection.
 type Handler = dyn Fn(&str, &str) -> Option<Answer> + Send + Sync;
@@ -79,7 +77,7 @@ fn converse(client: TcpStream, tls: &Arc<ServerConfig>, handler: &Handler) -> Re
         let (status, body) = if is_aggregator(&stream.get_ref().conn) {
             handler(&method, &target).context("the server has stopped")?
         } else {
-            api::refusal(403, "Forbidden", "ask the API server for metrics")
+            refusal(403, "Forbidden", "ask the API server for metrics")
         };
         // Another method may have a body, which is not read.
         let connection = if method == "GET" { "keep-alive" } else { "close" };
@@ -94,18 +92,6 @@ fn converse(client: TcpStream, tls: &Arc<ServerConfig>, handler: &Handler) -> Re
             return Ok(());
         }
     }
-}
-
-fn read_request(stream: &mut impl BufRead) -> Result<(String, String)> {
-    let (mut head, mut limited) = (Vec::new(), stream.take(LONGEST_HEAD));
-    while !head.ends_with(b"\r\n\r\n") {
-        ensure!(limited.read_until(b'\n', &mut head)? > 0, "the request is cut short");
-    }
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    request.parse(&head)?;
-    let (method, target) = request.method.zip(request.path).context("the request is empty")?;
-    Ok((method.to_owned(), target.to_owned()))
 }
 
 fn is_aggregator(connection: &ServerConnection) -> bool {

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use ipnet::IpNet;
 use serde_json::{Value, json};
+use skiff_kube::object::array;
 use skiff_linux::netlink::Netlink;
 use skiff_spec::layout;
 
@@ -20,7 +21,11 @@ const FILE: &str = "10-skiff.conflist";
 /// Leases end with the node's pods, when it stops.
 const LEASE_DIR: &str = "/run/cni-ipam-state";
 
-pub struct CniConfig;
+#[derive(Default)]
+pub struct CniConfig {
+    /// The plugins that were last put into the file. As kindnetd does, it is left alone until they change.
+    written: Vec<Value>,
+}
 
 impl Controller for CniConfig {
     fn name(&self) -> &'static str {
@@ -44,13 +49,37 @@ impl Controller for CniConfig {
             veth_pair(&ranges, uplink.mtu),
             json!({"type": "portmap", "capabilities": {"portMappings": true}}),
         ]);
-        let config = json!({"cniVersion": "1.0.0", "name": "skiff", "plugins": plugins});
+        if plugins == self.written {
+            return Ok(());
+        }
         let path = Path::new(layout::CNI_CONF_DIR).join(FILE);
-        if system::write_if_changed(&path, &serde_json::to_vec_pretty(&config)?)? {
+        // A file that cannot be read is of no use to the runtime either.
+        let present = fs_err::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let config = with_plugins(present.clone(), &plugins);
+        if present.as_ref() != Some(&config) {
+            system::write_if_changed(&path, &serde_json::to_vec_pretty(&config)?)?;
             log(format_args!("pods get addresses from {ranges:?}"));
         }
+        self.written = plugins;
         Ok(())
     }
+}
+
+/// The config with the fields that `own` plugins set. What others added to it, such as a chained plugin, stays.
+fn with_plugins(present: Option<Value>, own: &[Value]) -> Value {
+    let place = |config: &Value, plugin: &Value| {
+        array(config, "/plugins").iter().position(|listed| listed["type"] == plugin["type"])
+    };
+    let Some(mut config) = present.filter(|config| own.iter().all(|plugin| place(config, plugin).is_some()))
+    else {
+        return json!({"cniVersion": "1.0.0", "name": "skiff", "plugins": own});
+    };
+    for plugin in own {
+        if let Some(index) = place(&config, plugin) {
+            json_patch::merge(&mut config["plugins"][index], plugin);
+        }
+    }
+    config
 }
 
 /// Does so for the node's ends of veth pairs, and returns the plugin that does so for the pods'.

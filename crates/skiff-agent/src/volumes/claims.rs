@@ -1,15 +1,13 @@
 //! Decides which node serves a claim, and with what volume.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use skiff_kube::object::{annotation, array, has_condition, label, name, namespace, text, uid};
 
-use super::{OWNER, PROVISIONED_BY};
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
+use super::layout::Layout;
+use super::{OWNER, PROVISIONED_BY, ROOT};
 
 pub fn volume_name(claim: &Value) -> String {
     format!("pvc-{}", uid(claim))
@@ -47,15 +45,22 @@ pub fn check(claim: &Value) -> Result<()> {
     Ok(())
 }
 
-/// The PersistentVolume for `claim`, at `path` on `node`.
-pub fn volume(claim: &Value, class: &Value, node: &Value, path: &Path) -> Value {
-    let hostname = label(node, HOSTNAME).unwrap_or(name(node));
+/// The PersistentVolume for `claim` on `node`.
+pub fn volume(claim: &Value, class: &Value, node: &Value, layout: &Layout) -> Value {
+    let Layout { root, path, affinity_key, .. } = layout;
+    let place = label(node, affinity_key).unwrap_or(name(node));
+    // The kubelet makes no directory for either kind, so a volume whose data is gone does not mount.
+    let (kind, source) = if layout.is_local {
+        ("local", json!({"path": path}))
+    } else {
+        ("hostPath", json!({"path": path, "type": "Directory"}))
+    };
     json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
         "metadata": {
             "name": volume_name(claim),
-            "annotations": {PROVISIONED_BY: class["provisioner"], OWNER: name(node)},
+            "annotations": {PROVISIONED_BY: class["provisioner"], OWNER: name(node), ROOT: root},
         },
         "spec": {
             "accessModes": claim["spec"]["accessModes"],
@@ -67,9 +72,9 @@ pub fn volume(claim: &Value, class: &Value, node: &Value, path: &Path) -> Value 
                 "name": name(claim),
                 "uid": uid(claim),
             },
-            "hostPath": {"path": path, "type": "DirectoryOrCreate"},
+            kind: source,
             "nodeAffinity": {"required": {"nodeSelectorTerms": [
-                {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [hostname]}]},
+                {"matchExpressions": [{"key": affinity_key, "operator": "In", "values": [place]}]},
             ]}},
             "persistentVolumeReclaimPolicy": class["reclaimPolicy"],
             "storageClassName": name(class),

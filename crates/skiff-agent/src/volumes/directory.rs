@@ -1,39 +1,53 @@
-//! The directories behind volumes, all directly under one root.
+//! The directories behind volumes.
 
 use std::fs::Permissions;
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path};
 
 use anyhow::{Result, bail, ensure};
 use skiff_linux::mountinfo;
 
 use crate::system;
 
-const LONGEST_FILE_NAME: usize = 255;
-
-/// Makes the directory for a volume, writable by every user, and named so that people can find their claim's.
-pub fn create(root: &Path, volume: &str, namespace: &str, claim: &str) -> Result<PathBuf> {
-    let name: String = format!("{volume}_{namespace}_{claim}").chars().take(LONGEST_FILE_NAME).collect();
-    let path = root.join(name);
-    fs_err::create_dir_all(&path)?;
-    fs_err::set_permissions(&path, Permissions::from_mode(0o777))?;
-    Ok(path)
+/// Makes the directory for a volume, writable by every user. One that a `pathPattern` names again stays as it is.
+pub fn create(path: &Path) -> Result<()> {
+    if !path.is_dir() {
+        fs_err::create_dir_all(path)?;
+        fs_err::set_permissions(path, Permissions::from_mode(0o777))?;
+    }
+    Ok(())
 }
 
-/// Removes `path` if it is what [`create`] made for `volume`. Follows no link and enters no mount.
-pub fn remove(root: &Path, volume: &str, path: &Path) -> Result<()> {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+/// Removes `path`, which must be inside `root`. Follows no link below `root` and enters no mount.
+pub fn remove(root: &Path, path: &Path) -> Result<()> {
+    let inside = path.strip_prefix(root).unwrap_or(Path::new(""));
     ensure!(
-        path.parent() == Some(root) && name.starts_with(&format!("{volume}_")),
+        inside.file_name().is_some() && inside.components().all(|part| matches!(part, Component::Normal(_))),
         "{} is not a directory that the provisioner made; remove it and the volume yourself",
         path.display()
     );
-    fs_err::create_dir_all(root)?;
-    let path = fs_err::canonicalize(root)?.join(name);
+    let mut path = match fs_err::canonicalize(root) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        root => root?,
+    };
+    for part in inside.components() {
+        ensure!(
+            !path.is_symlink(),
+            "{} is a link; remove the directory and the volume yourself",
+            path.display()
+        );
+        path.push(part);
+    }
     if let Some(mount) = mountinfo::read()?.iter().find(|mount| mount.point.starts_with(&path)) {
         bail!("something is mounted at {}; unmount it", mount.point.display());
     }
-    system::allow_missing(fs_err::remove_dir_all(path))
+    // A file marks a volume whose data is gone.
+    system::allow_missing(if path.is_file() {
+        fs_err::remove_file(path)
+    } else {
+        fs_err::remove_dir_all(path)
+    })
 }
 
 #[cfg(test)]
@@ -48,17 +62,19 @@ mod tests {
         let (root, outside) = (scratch.path().join("volumes"), scratch.path().join("pvc-1_outside"));
         fs_err::create_dir(&outside).unwrap();
         fs_err::write(outside.join("keep"), "").unwrap();
-        let volume = create(&root, "pvc-1", "shop", &"x".repeat(253)).unwrap();
-        let other = create(&root, "pvc-2", "shop", "data").unwrap();
+        let (volume, other) = (root.join("shop/db"), root.join("shop/cache"));
+        create(&volume).unwrap();
+        create(&other).unwrap();
         symlink(&outside, volume.join("link")).unwrap();
         symlink(&outside, root.join("pvc-1_link")).unwrap();
 
-        for path in [&outside, &root, &other, &volume.join(".."), &root.join("../pvc-1_outside")] {
-            assert!(remove(&root, "pvc-1", path).is_err(), "{path:?}");
+        let through_link = root.join("pvc-1_link/keep");
+        for path in [&outside, &root, &through_link, &volume.join(".."), &root.join("../pvc-1_outside")] {
+            assert!(remove(&root, path).is_err(), "{path:?}");
         }
-        remove(&root, "pvc-1", &root.join("pvc-1_link/")).unwrap();
-        remove(&root, "pvc-1", &volume).unwrap();
-        remove(&root, "pvc-1", &volume).unwrap();
+        remove(&root, &root.join("pvc-1_link/")).unwrap();
+        remove(&root, &volume).unwrap();
+        remove(&root, &volume).unwrap();
         assert!(!volume.exists() && other.exists() && outside.join("keep").exists());
     }
 }

@@ -44,13 +44,20 @@ fn dual_stack_with_two_nodes() {
             policy::egress,
             policy::follows_labels,
             policy::a_new_pod_is_never_open,
+            routing::a_chained_plugin_stays,
             routing::survives_a_restart_of_the_agent,
         ],
     );
     run_checks_in_parallel(
         &cluster,
         3,
-        checks![volumes::written_then_deleted, volumes::immediate_and_retained, volumes::refusals_are_events],
+        checks![
+            volumes::written_then_deleted,
+            volumes::immediate_and_retained,
+            volumes::refusals_are_events,
+            volumes::class_parameters,
+            volumes::lost_data
+        ],
     );
 }
 

@@ -26,6 +26,20 @@ pub fn other_traffic_is_masqueraded(lab: &Lab) {
     assert_eq!(seen_as(lab, "web", "worker"), lab.addresses["control-plane"]);
 }
 
+pub fn a_chained_plugin_stays(lab: &Lab) {
+    const FILE: &str = "/etc/cni/net.d/10-skiff.conflist";
+    let (cluster, worker) = (lab.cluster, lab.cluster.node("worker"));
+    let read = || cluster.node_exec(&worker, &format!("cat {FILE}")).json();
+    let mut config = read();
+    config["plugins"].as_array_mut().unwrap().push(serde_json::json!({"type": "tuning", "mtu": 1400}));
+    cluster.node_exec(&worker, "cat >/etc/cni/next").stdin(config.to_string()).ok();
+    cluster.node_exec(&worker, &format!("mv /etc/cni/next {FILE}")).ok();
+    cluster.kubectl(&["label", "node", &worker, "changed=yes"]).ok();
+    cluster.start_pod(&server_pod("chained", &worker));
+    assert_eq!(cluster.exec("chained", "cat /sys/class/net/eth0/mtu").ok(), "1400\n");
+    assert_eq!(read(), config);
+}
+
 pub fn survives_a_restart_of_the_agent(lab: &Lab) {
     let (cluster, worker) = (lab.cluster, lab.cluster.node("worker"));
     let status = cluster.node_exec(&worker, "/skiff/skiff node status").json();
@@ -37,4 +51,5 @@ pub fn survives_a_restart_of_the_agent(lab: &Lab) {
     eventually(seconds(30), "masquerading", || {
         cluster.node_exec(&worker, "nft list table ip skiff_masquerade").attempt()
     });
+    cluster.node_exec(&worker, "grep -q tuning /etc/cni/net.d/10-skiff.conflist").ok();
 }

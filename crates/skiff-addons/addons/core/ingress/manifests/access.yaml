@@ -25,7 +25,10 @@ rules:
     verbs: *read
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]
-    verbs: [update]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [traefik.io]
     resources: ["*"]
     verbs: *read

@@ -1,7 +1,6 @@
 $each:
   - {name: public, controller: traefik.io/ingress-controller, default: "true"}
   - {name: traefik, controller: traefik.io/ingress-controller, default: "false"}
-  # Served by the provider that understands ingress-nginx's annotations.
   - {name: nginx, controller: k8s.io/ingress-nginx, default: "false"}
 apiVersion: networking.k8s.io/v1
 kind: IngressClass

@@ -11,6 +11,8 @@ spec:
   template:
     metadata:
       labels: *labels
+      annotations:
+        kubectl.kubernetes.io/default-container: traefik
     spec:
       serviceAccountName: traefik
       enableServiceLinks: false
@@ -31,6 +33,7 @@ spec:
             - --api.dashboard=true
             - --ping=true
             - --entrypoints.traefik.address=:8080
+            - --entrypoints.internal.address=127.0.0.1:8082
             - --entrypoints.web.address=:8000
             - --entrypoints.web.asdefault=true
             - --entrypoints.websecure.address=:8443
@@ -39,32 +42,61 @@ spec:
             - --providers.providersthrottleduration=200ms
             - --providers.kubernetescrd=true
             - --providers.kubernetesingress.allowemptyservices=true
-            - --providers.kubernetesingress.ingressendpoint.ip=127.0.0.1
-            - --providers.kubernetesingressnginx.publishstatusaddress=127.0.0.1
+            # Port 8081 is the filter's.
+            - --providers.kubernetesingress.endpoint=http://127.0.0.1:8081
+            - --providers.kubernetesingressnginx.endpoint=http://127.0.0.1:8081
+            - --providers.kubernetesingressnginx.httpentrypoint=web
+            - --providers.kubernetesingressnginx.httpsentrypoint=websecure
+            - --providers.kubernetesingressnginx.strictvalidatepathtype=false
+            - --providers.http.endpoint=http://127.0.0.1:8081/configuration
+            - --providers.http.pollinterval=1s
           ports:
             - {name: web, containerPort: 8000, hostPort: 80}
             - {name: websecure, containerPort: 8443, hostPort: 443}
             - {name: traefik, containerPort: 8080}
           startupProbe:
-            httpGet: &ping
-              path: /ping
+            # This route exists only once every provider has read the cluster's objects.
+            httpGet: &ready
+              path: /ready
               port: traefik
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:
-            httpGet: *ping
+            httpGet: *ready
             timeoutSeconds: 5
-          securityContext:
+          securityContext: &unprivileged
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
+        # Traefik reads Ingresses through this, which holds back what Traefik would serve too freely.
+        - name: filter
+          image: ${images.traefik}
+          imagePullPolicy: IfNotPresent
+          command: [/skiff/skiff, agent, --ingress-filter]
+          volumeMounts:
+            - {name: skiff, mountPath: /skiff, readOnly: true}
+          startupProbe:
+            httpGet: &through-traefik {path: /ready, port: 8080}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: *through-traefik
+            timeoutSeconds: 5
+          securityContext: *unprivileged
+      volumes:
+        - name: skiff
+          hostPath: {path: /skiff, type: Directory}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: traefik
   namespace: ingress
+  annotations:
+    skiff.internal/loopback: "false"
 spec:
+  type: LoadBalancer
+  allocateLoadBalancerNodePorts: false
   selector:
     app.kubernetes.io/name: traefik
   ports:
@@ -84,6 +116,16 @@ spec:
       services:
         - kind: TraefikService
           name: api@internal
+---
+# The route /ready refers to this.
+apiVersion: traefik.io/v1alpha1
+kind: Middleware
+metadata:
+  name: loaded
+  namespace: ingress
+spec:
+  headers:
+    customResponseHeaders: {Cache-Control: no-store}
 ---
 $when: ${args.default-ssl-certificate}
 apiVersion: traefik.io/v1alpha1

@@ -7,4 +7,5 @@ metadata:
 data:
   pools: ${args.ranges|commas}
   relayNode: ${ports.relay.node}
+  relayAddress: ${cluster.address}
   ports: ${ports.relay.pairs|commas}

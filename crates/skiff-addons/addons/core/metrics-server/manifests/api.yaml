@@ -15,15 +15,18 @@ spec:
   type: ExternalName
   externalName: localhost
 ---
+$each:
+  - {version: v1, priority: 200}
+  - {version: v1beta1, priority: 100}
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
-  name: v1beta1.metrics.k8s.io
+  name: ${item.version}.metrics.k8s.io
 spec:
   group: metrics.k8s.io
-  version: v1beta1
+  version: ${item.version}
   groupPriorityMinimum: 100
-  versionPriority: 100
+  versionPriority: ${item.priority}
   caBundle: ${cluster.caBundle}
   service:
     namespace: kube-system
