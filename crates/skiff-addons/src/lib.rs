@@ -13,7 +13,7 @@ mod text;
 
 pub use addon::Addon;
 pub use catalog::{Catalog, Repository};
-pub use engine::{Condition, Engine, Outcome, Report};
+pub use engine::{Condition, Engine, Outcome, Report, ResetPlan};
 pub use request::{Request, name_in};
 
 #[cfg(test)]

@@ -14,6 +14,8 @@ pub struct Request {
     pub(crate) given: Option<Values>,
     /// The arguments as typed, for an add-on that has hooks.
     pub(crate) hook_arguments: Vec<String>,
+    /// Whether to set back what users have changed in the add-on's objects.
+    pub overwrite: bool,
 }
 
 impl Request {
@@ -51,7 +53,7 @@ impl Request {
     }
 
     pub(crate) fn with_defaults(addon: Addon) -> Self {
-        Self { addon, given: Some(Values::new()), hook_arguments: Vec::new() }
+        Self { addon, given: Some(Values::new()), hook_arguments: Vec::new(), overwrite: true }
     }
 
     /// Reads one `NAME[:ARGS]`.
@@ -88,7 +90,12 @@ impl Request {
             let words = inline.into_iter().flat_map(|inline| inline.split(':')).map(str::to_owned);
             let hook_arguments =
                 words.chain(std::iter::from_fn(|| rest.next_if(is_argument).map(str::to_owned)));
-            return Ok(Self { hook_arguments: hook_arguments.collect(), addon, given: None });
+            return Ok(Self {
+                hook_arguments: hook_arguments.collect(),
+                addon,
+                given: None,
+                overwrite: false,
+            });
         }
         let mut parser = Parser::new(&addon.definition.arguments);
         inline.map_or(Ok(()), |inline| parser.inline(inline)).with_context(|| advice(&addon))?;
@@ -105,7 +112,7 @@ impl Request {
             parser.word(word, rest).with_context(|| advice(&addon))?;
         }
         let given = Some(parser.finish()).filter(|given| !given.is_empty());
-        Ok(Self { addon, given, hook_arguments: Vec::new() })
+        Ok(Self { addon, given, hook_arguments: Vec::new(), overwrite: false })
     }
 }
 

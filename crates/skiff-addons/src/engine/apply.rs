@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use skiff_kube::ApiError;
 use skiff_kube::object::{self, is_terminating, label};
 
+use super::edits::{APPLIED, digest};
 use super::identity::{CLAIM, DEFINITION, NAMESPACE, VOLUME};
 use super::wait::Deadline;
 use super::{Engine, Identity, OWNER_LABEL};
 
-const MANAGER: &str = "skiff-addons";
+pub(super) const MANAGER: &str = "skiff-addons";
 /// How long a new kind or a namespace's first ServiceAccount may take to appear.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
@@ -20,6 +21,8 @@ pub(super) struct Step {
     pub identity: Identity,
     pub wanted: Value,
     pub found: Option<Value>,
+    /// The add-on defines it as it did before, so it stays as it is, with any edits.
+    pub is_unchanged: bool,
 }
 
 impl Engine<'_> {
@@ -43,8 +46,9 @@ impl Engine<'_> {
                     ),
                 }
             }
-            json_patch::merge(&mut wanted, &json!({"metadata": {"labels": {OWNER_LABEL: addon}}}));
-            steps.push(Step { identity, wanted, found });
+            let marks = json!({"labels": {OWNER_LABEL: addon}, "annotations": {APPLIED: digest(&wanted)}});
+            json_patch::merge(&mut wanted, &json!({"metadata": marks}));
+            steps.push(Step { identity, wanted, found, is_unchanged: false });
         }
         Ok(steps)
     }
@@ -69,7 +73,10 @@ impl Engine<'_> {
         deadline: &Deadline<'_>,
         mut blocked: impl FnMut() -> Result<()>,
     ) -> Result<()> {
-        let Step { identity, wanted, found } = step;
+        let Step { identity, wanted, found, is_unchanged } = step;
+        if *is_unchanged {
+            return self.mark(step);
+        }
         let started = Instant::now();
         let attempt = || match self.client.apply(wanted, MANAGER) {
             Ok(_) => Ok(None),
@@ -85,9 +92,19 @@ impl Engine<'_> {
         deadline.until(attempt).with_context(|| format!("cannot apply {identity}"))
     }
 
+    /// Gives an object that the cluster was created with the label and the annotation of the add-on's objects.
+    fn mark(&self, Step { identity, wanted, found, .. }: &Step) -> Result<()> {
+        if found.as_ref().is_some_and(|found| label(found, OWNER_LABEL).is_some()) {
+            return Ok(());
+        }
+        let (owner, applied) = (label(wanted, OWNER_LABEL), object::annotation(wanted, APPLIED));
+        let marks = json!({"labels": {OWNER_LABEL: owner}, "annotations": {APPLIED: applied}});
+        identity.patch(&self.client, &json!({"metadata": marks}))
+    }
+
     /// Makes an object anew, because a field of it cannot be changed. What holds users' data is left as it is.
     fn replace(&self, step: &Step, refusal: anyhow::Error, deadline: &Deadline<'_>) -> Result<()> {
-        let Step { identity, wanted, found } = step;
+        let Step { identity, wanted, found, .. } = step;
         let class = |claim: &Value| claim["spec"]["storageClassName"].as_str().map(str::to_owned);
         match identity.kind.as_str() {
             CLAIM if class(wanted).is_none() || class(wanted) == found.as_ref().and_then(class) => {

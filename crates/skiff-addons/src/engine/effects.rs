@@ -39,6 +39,12 @@ pub(super) struct Change {
     undo: Value,
 }
 
+impl Change {
+    pub(super) fn does_the_same_as(&self, other: &Self) -> bool {
+        (&self.target, &self.merge) == (&other.target, &other.merge)
+    }
+}
+
 impl Engine<'_> {
     /// Gives a node that was added to the cluster the images and files of the enabled add-ons.
     pub fn equip_node(&self, node: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `enable`: render, record, apply, wait until it works; on failure, take everything back.
 
 use anyhow::{Context, Result, bail, ensure};
-use skiff_spec::step;
+use skiff_spec::{layout, step};
 
 use super::apply::Step;
 use super::health::{Check, switch_stamp};
@@ -69,18 +69,28 @@ impl Engine<'_> {
         if addon.has_hooks() {
             return self.enable_by_hook(request);
         }
-        let kept = enabled.map(|record| record.arguments.clone()).unwrap_or_default();
+        let by_user = enabled.filter(|record| !record.only_required);
+        let only_required = !chain.is_empty() && by_user.is_none();
+        let kept = by_user.map(|record| record.arguments.clone()).unwrap_or_default();
         if request.given.is_none() && !kept.is_empty() {
             self.reporter
                 .note(&format!("{} keeps its earlier arguments; --defaults drops them.", addon.name));
         }
-        let arguments = request.given.clone().unwrap_or(kept);
+        // An add-on that requires this one does not take away the arguments that the user gave it.
+        let arguments = request.given.clone().filter(|_| chain.is_empty() || only_required).unwrap_or(kept);
         let template = self.template(addon, request.values(&arguments)?)?;
         let requires = self.enable_requirements(&template, &[chain, &[&addon.name]].concat(), attempts)?;
         let (name, repository) = (addon.name.clone(), addon.repository.clone());
-        let record =
-            Record { name, repository, state: State::Enabling, arguments, requires, ..Record::default() };
-        self.install(template, record, earlier, attempts).map(Outcome::Changed)
+        let record = Record {
+            name,
+            repository,
+            state: State::Enabling,
+            arguments,
+            only_required,
+            requires,
+            ..Record::default()
+        };
+        self.install(template, record, earlier, request.overwrite, attempts).map(Outcome::Changed)
     }
 
     /// Enables those that do not work already, and returns the names of all.
@@ -115,10 +125,12 @@ impl Engine<'_> {
         template: Template<'_>,
         mut record: Record,
         earlier: Option<Record>,
+        overwrite: bool,
         attempts: &mut Vec<Attempt>,
     ) -> Result<Vec<String>> {
         let addon = template.addon;
         let old = earlier.clone().map_or_else(|| self.implied_record(addon), Ok)?;
+        self.ensure_nodes_are_current(addon)?;
         let rendered = self.render(template, &old.effects, old.state == State::Enabled)?;
         self.load_images(&rendered.effects, &self.node_names())?;
         (record.effects, record.checks) = (rendered.effects, rendered.checks);
@@ -129,12 +141,29 @@ impl Engine<'_> {
             State::Disabled | State::Enabling => "Enabling",
         };
         step(self.reporter, &format!("{verb} {}", addon.name), || {
-            let attempt = self.prepare(addon, rendered.objects, record, earlier, &old)?;
-            let outcome = self.carry_out(&attempt, &old);
+            let mut attempt = self.prepare(addon, rendered.objects, record, earlier, &old)?;
+            if !overwrite {
+                let is_initial = addon.definition.presence == Presence::Initially;
+                let initial = if is_initial { self.cluster.dns_objects()? } else { Vec::new() };
+                self.spare_edits(&addon.name, &mut attempt.main, &initial)?;
+            }
+            let outcome = self.carry_out(&attempt, &old, overwrite);
             attempts.push(attempt);
             outcome
         })?;
         Ok(rendered.notes)
+    }
+
+    /// Nodes keep the skiff that started them, and these add-ons need parts that an earlier one lacks.
+    fn ensure_nodes_are_current(&self, addon: &Addon) -> Result<()> {
+        if addon.repository == "core" && ["ingress", "metrics-server"].contains(&addon.name.as_str()) {
+            let help = self.cluster.run(self.control_plane()?, &[layout::BINARY, "agent", "--help"])?;
+            ensure!(
+                help.contains("--ingress-filter"),
+                "an earlier skiff started this cluster's nodes; run `skiff stop` and `skiff start` first"
+            );
+        }
+        Ok(())
     }
 
     /// Plans the steps and completes `record`. Nothing is changed yet.
@@ -147,11 +176,7 @@ impl Engine<'_> {
         old: &Record,
     ) -> Result<Attempt> {
         let plan = |objects| self.plan_steps(&addon.name, objects, &old.objects);
-        let (before, mut main, after) = (plan(objects.before)?, plan(objects.main)?, plan(objects.after)?);
-        let switches: Vec<_> = record.checks.iter().filter_map(Check::switch).collect();
-        for step in main.iter_mut().filter(|step| switches.contains(&step.identity)) {
-            json_patch::merge(&mut step.wanted, &switch_stamp());
-        }
+        let (before, main, after) = (plan(objects.before)?, plan(objects.main)?, plan(objects.after)?);
         record.objects = identities(&main);
         record.leftovers = [identities(&before), identities(&after)].concat();
         for identity in old.objects.iter().chain(&old.leftovers) {
@@ -162,13 +187,20 @@ impl Engine<'_> {
         Ok(Attempt { earlier, record, before, main, after })
     }
 
-    fn carry_out(&self, attempt: &Attempt, old: &Record) -> Result<()> {
+    fn carry_out(&self, attempt: &Attempt, old: &Record, overwrite: bool) -> Result<()> {
         let Attempt { record, main, .. } = attempt;
         let deadline = self.deadline();
         self.withdraw(&old.effects, &record.effects)?;
         // Recorded first, so that `disable` finds everything even if this command is killed.
         self.save(record)?;
-        self.establish(&record.effects)?;
+        let mut effects = record.effects.clone();
+        if old.state == State::Enabled && !overwrite {
+            // The user may have changed the patched field since.
+            effects
+                .patches
+                .retain(|change| !old.effects.patches.iter().any(|made| made.does_the_same_as(change)));
+        }
+        self.establish(&effects)?;
 
         let earlier_pods = pods_of(&self.client, &record.objects)?;
         let mut watcher = Watcher::new(&self.client, &earlier_pods);
@@ -180,6 +212,9 @@ impl Engine<'_> {
         self.run_chart_hooks(&attempt.before, &deadline, &mut watcher)?;
         rest.iter().try_for_each(|step| self.apply(step, &deadline, || watcher.look(&slow).map(drop)))?;
         self.restart_readers(main)?;
+        for switch in record.checks.iter().filter_map(Check::switch) {
+            switch.patch(&self.client, &switch_stamp())?;
+        }
         restart_stuck(&self.client, &earlier_pods)?;
         self.await_health(&slow, &[], &deadline, &mut watcher)?;
         self.run_chart_hooks(&attempt.after, &deadline, &mut watcher)?;

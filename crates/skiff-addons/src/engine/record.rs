@@ -36,8 +36,10 @@ pub(super) struct Record {
     pub name: String,
     pub repository: String,
     pub state: State,
-    /// Those that the user gave.
+    /// Those that were given.
     pub arguments: Values,
+    /// Only another add-on has asked for it, and `arguments` are that one's.
+    pub only_required: bool,
     pub requires: Vec<String>,
     /// In the order in which they were made.
     pub objects: Vec<Identity>,

@@ -73,11 +73,22 @@ impl Engine<'_> {
                 record.name
             )),
             None if record.repository == "core" && record.name == "ingress" => {
-                self.await_routes(record, deadline)?
+                self.check_ingress(record, deadline)?
             }
             None => {}
         }
         Ok(())
+    }
+
+    fn check_ingress(&self, ingress: &Record, deadline: &Deadline<'_>) -> Result<()> {
+        let pods = pods_of(&self.client, &ingress.objects)?;
+        if pods.iter().any(|pod| !pod["spec"].to_string().contains("--ingress-filter")) {
+            self.reporter.warn(
+                "This cluster's ingress ignores allow lists and other annotations of ingress-nginx; \
+                 `skiff enable ingress` brings it up to date",
+            );
+        }
+        self.await_routes(ingress, deadline)
     }
 
     /// An object that somebody has deleted, or scaled to nothing.

@@ -8,7 +8,7 @@ arguments:
     type: quantity
     default: 20Gi
   - name: storageclass
-    help: The class of the volume claim; without it, hostpath-storage is enabled and used
+    help: The class of the volume claim; without it, that of hostpath-storage
     type: name
   - name: port
     help: The port on the host, which is also the one in image names
@@ -17,7 +17,7 @@ arguments:
 
 requires:
   - $when: ${args.storageclass|not}
-    name: hostpath-storage
+    name: hostpath-storage:default-class=false
 
 needs:
   - $when: ${args.storageclass}

@@ -12,7 +12,7 @@ use crate::output;
 
 const HELP: [&str; 2] = ["-h", "--help"];
 /// The flags of `enable` itself.
-const SWITCHES: [&str; 3] = ["--defaults", "-q", "--quiet"];
+const SWITCHES: [&str; 4] = ["--defaults", "--overwrite", "-q", "--quiet"];
 const OPTIONS: [&str; 5] = ["-n", "--name", "--timeout", "-v", "--verbosity"];
 
 /// Enable add-ons, and return when they work; again, to repair or update them
@@ -30,6 +30,9 @@ pub struct Enable {
     /// Do not keep the arguments that an add-on was last enabled with
     #[arg(long)]
     defaults: bool,
+    /// Set back what you have changed in an add-on's objects
+    #[arg(long)]
+    overwrite: bool,
     /// NAME, REPOSITORY/NAME or ./FOLDER, each with its arguments after a colon or as flags
     #[arg(required = true, value_name = "ADDON[:ARGS]", trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<String>,
@@ -47,6 +50,7 @@ impl Enable {
         if self.defaults {
             requests.iter_mut().for_each(Request::use_defaults);
         }
+        requests.iter_mut().for_each(|request| request.overwrite = self.overwrite);
         let cluster = open_running(context, &self.cluster)?;
         let engine =
             Engine::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;

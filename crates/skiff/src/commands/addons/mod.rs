@@ -118,7 +118,16 @@ pub fn wait_until_serving(context: &Context, cluster: &Cluster) -> Result<()> {
 
 pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {
     ensure_running(context, cluster)?;
-    Engine::new(cluster, &open_catalog()?, context.reporter())?.reset()
+    let plan = Engine::new(cluster, &open_catalog()?, context.reporter())?.reset()?;
+    plan.kept().for_each(|kept| context.reporter().note(&format!("Kept {kept}.")));
+    Ok(())
+}
+
+/// Prints what [`reset`] would do.
+pub fn show_reset(context: &Context, cluster: &Cluster) -> Result<()> {
+    ensure_running(context, cluster)?;
+    let plan = Engine::new(cluster, &open_catalog()?, context.reporter())?.plan_reset()?;
+    output::lines(plan.changes().into_iter().chain(plan.kept().map(|kept| format!("keep {kept}"))))
 }
 
 /// Every name that `enable` takes, for completion.

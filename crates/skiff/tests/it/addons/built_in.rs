@@ -6,7 +6,8 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 use skiff_testkit::*;
 
-use super::{curl, exists, fetch, object, status};
+use super::{curl, exists, fetch, ingress, object, status};
+use crate::network::expect_event;
 
 const RANGE: &str = "10.64.140.43-10.64.140.49";
 
@@ -32,16 +33,30 @@ fn run(provider: Provider) {
     run_checks_in_parallel(
         &cluster,
         3,
-        checks![autoscaler, ingress, registry, load_balancer, multus, host_access],
+        checks![
+            autoscaler,
+            ingress_classes,
+            registry,
+            load_balancer,
+            multus,
+            host_access,
+            ingress::source_ranges,
+            ingress::rewrites_and_classes,
+            ingress::passwords,
+            ingress::what_cannot_be_enforced_is_not_served,
+            ingress::client_certificates,
+            ingress::traefiks_own_annotations,
+            metrics_versions,
+        ],
     );
-    run_checks(&cluster, checks![dns, restart, new_node, disable_and_purge]);
+    run_checks(&cluster, checks![dns_edits, dns, restart, new_node, disable_and_purge]);
 }
 
 fn service(namespace: &str, name: &str, kind: &str, selector: Value, ports: Value) -> Value {
     object("Service", namespace, name, json!({"spec": {"type": kind, "selector": selector, "ports": ports}}))
 }
 
-fn ingress(cluster: &Cluster) {
+fn ingress_classes(cluster: &Cluster) {
     let host = cluster.host;
     let create = |name: &str, rule: &str| cluster.kubectl(&["create", "ingress", name, "--rule", rule]);
     create("plain", "plain.test/*=web:8080").ok();
@@ -89,6 +104,8 @@ fn registry(cluster: &Cluster) {
 
     let claim = cluster.get(&["-n", "container-registry", "pvc/registry-claim"]);
     assert_eq!(claim["spec"]["storageClassName"], "microk8s-hostpath");
+    assert_eq!(default_classes(cluster), "standard");
+    cluster.skiff(&["enable", "hostpath-storage"]).ok();
     assert_eq!(default_classes(cluster), "microk8s-hostpath");
 }
 
@@ -120,12 +137,71 @@ fn load_balancer(cluster: &Cluster) {
         });
     };
     reach(&|ip| ip != "127.0.0.1");
+    shared_address(cluster);
+    ingress_address(cluster);
+    let open = balanced_at(cluster, &["service/tcp"], 8080, |_| true);
+    source_ranges(cluster, &open);
 
     // A range outside the nodes' subnet is routed where the provider can, and stands behind loopback ports elsewhere.
     cluster.skiff(&["enable", &format!("metallb:{RANGE}:loopback-ports=2")]).ok();
     reach(&|ip| ip.starts_with("10.64.140.4") || ip == "127.0.0.1");
     cluster.skiff(&["enable", "loadbalancer", "--loopback", "--loopback-ports", "2"]).ok();
     reach(&|ip| ip == "127.0.0.1");
+    source_ranges(cluster, &balanced_at(cluster, &["service/tcp"], 8080, |_| true));
+}
+
+fn shared_address(cluster: &Cluster) {
+    let sharing = |name: &str, prefix: &str, port: u16| {
+        let ports = json!([{"port": port, "targetPort": 8080}]);
+        let mut service = service("default", name, "LoadBalancer", json!({"app": "web"}), ports);
+        service["metadata"]["annotations"] = json!({format!("{prefix}/allow-shared-ip"): "together"});
+        service
+    };
+    cluster.apply(sharing("first", "metallb.universe.tf", 81));
+    let first = balanced_at(cluster, &["service/first"], 81, |_| true);
+    let ip = first.trim_end_matches(":81");
+    let mut second = sharing("second", "metallb.io", 82);
+    second["spec"]["loadBalancerIP"] = ip.into();
+    cluster.apply(second);
+    for address in [balanced_at(cluster, &["service/second"], 82, |other| other == ip), first] {
+        assert_eq!(fetch(cluster.host, &[&format!("http://{address}/")]), "served");
+    }
+    cluster.kubectl(&["annotate", "service/second", "metallb.io/address-pool=production"]).ok();
+    expect_event(cluster, "second", "there is no pool \"production\"");
+    cluster.kubectl(&["delete", "service/first", "service/second"]).ok();
+}
+
+fn ingress_address(cluster: &Cluster) {
+    cluster.kubectl(&["create", "ingress", "balanced", "--rule", "balanced.test/*=web:8080"]).ok();
+    let address = balanced_at(cluster, &["ingress/balanced"], 80, |ip| ip != "127.0.0.1");
+    assert_eq!(address, balanced_at(cluster, &["-n", "ingress", "service/traefik"], 80, |_| true));
+    assert_eq!(
+        fetch(cluster.host, &["--header", "Host: balanced.test", &format!("http://{address}/")]),
+        "served"
+    );
+}
+
+/// The Service `tcp` answers at `address` until its ranges leave out the host.
+fn source_ranges(cluster: &Cluster, address: &str) {
+    let allow = |ranges: Value| {
+        let patch = json!({"spec": {"loadBalancerSourceRanges": ranges}}).to_string();
+        cluster.kubectl(&["patch", "service/tcp", "--patch", &patch]).ok();
+    };
+    let url = format!("http://{address}/");
+    allow(json!(["198.51.100.0/24"]));
+    eventually(seconds(30), "the address to close", || {
+        let output = curl(cluster.host, &["--max-time", "2", &url]).run();
+        if output.success() { Err(output) } else { Ok(()) }
+    });
+    allow(Value::Null);
+    assert_eq!(fetch(cluster.host, &[&url]), "served");
+}
+
+fn metrics_versions(cluster: &Cluster) {
+    for version in ["metrics.k8s.io/v1", "metrics.k8s.io/v1beta1"] {
+        let list = cluster.kubectl(&["get", "--raw", &format!("/apis/{version}/nodes")]).json();
+        assert_eq!([&list["apiVersion"], &list["items"][1]["apiVersion"]], [version; 2]);
+    }
 }
 
 fn autoscaler(cluster: &Cluster) {
@@ -180,6 +256,23 @@ fn host_access(cluster: &Cluster) {
     cluster.exec("web", "nslookup -type=a host.skiff.internal.").ok();
 }
 
+fn dns_edits(cluster: &Cluster) {
+    let corefile = || cluster.get(&["-n", "kube-system", "configmap/coredns"])["data"]["Corefile"].take();
+    let edited = corefile().as_str().unwrap().replacen(
+        "{\n",
+        "{\n    hosts {\n 192.0.2.9 mine.test\n fallthrough\n }\n",
+        1,
+    );
+    let patch = json!({"data": {"Corefile": edited}}).to_string();
+    cluster.kubectl(&["-n", "kube-system", "patch", "configmap/coredns", "--patch", &patch]).ok();
+    cluster.skiff(&["enable", "dns"]).ok();
+    assert_eq!(corefile(), edited);
+    cluster.skiff(&["enable", "dns:192.0.2.53"]).fails().says("192.0.2.9 mine.test").says("--overwrite");
+    assert_eq!(corefile(), edited);
+    cluster.skiff(&["enable", "dns", "--overwrite"]).ok();
+    assert!(!corefile().as_str().unwrap().contains("mine.test"));
+}
+
 fn dns(cluster: &Cluster) {
     let answer = "--address=/only.upstream.test/192.0.2.77";
     let listen =
@@ -212,9 +305,14 @@ fn restart(cluster: &Cluster) {
     assert!(cluster.skiff(&["status"]).ok().starts_with("test is stopped"));
     cluster.skiff(&["enable", "multus"]).fails().says("skiff start");
     cluster.skiff(&["start"]).ok();
+    let at_once = |args: &[&str]| curl(cluster.host, args).ok();
+    assert_eq!(at_once(&["--header", "Host: plain.test", "http://127.0.0.1/"]), "served\n");
+    assert_eq!(at_once(&["--header", "Host: nginx.test", "http://127.0.0.1/"]), "served\n");
+    assert!(at_once(&["http://localhost:32000/v2/_catalog"]).contains("app"));
+    let balanced = balanced_at(cluster, &["service/tcp"], 8080, |_| true);
+    assert_eq!(at_once(&[&format!("http://{balanced}/")]), "served\n");
+    cluster.kubectl(&["top", "nodes"]).ok();
     cluster.skiff(&["status", "--wait-ready"]).ok();
-    assert_eq!(fetch(cluster.host, &["--header", "Host: plain.test", "http://127.0.0.1/"]), "served");
-    assert!(fetch(cluster.host, &["http://localhost:32000/v2/_catalog"]).contains("app"));
 }
 
 fn disable_and_purge(cluster: &Cluster) {

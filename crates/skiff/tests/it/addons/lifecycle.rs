@@ -24,6 +24,8 @@ fn users_add_ons() {
             chart_hooks,
             failed_update,
             only_its_own_objects,
+            users_edits,
+            image_of_another_architecture,
             edited_copy,
             hooks_without_the_snap,
         ],
@@ -49,7 +51,7 @@ fn the_documented_chart(cluster: &Cluster) {
         .ok();
     assert_eq!(status(cluster, "hello"), "unhealthy");
     cluster.skiff(&["status", "--wait-ready", "--timeout", "1"]).fails().says("the add-on hello");
-    cluster.skiff(&["enable", "hello"]).run().says("repairing");
+    cluster.skiff(&["enable", "hello", "--overwrite"]).run().says("repairing");
     assert_eq!(status(cluster, "hello"), "enabled");
     assert_eq!(page("8089").ok(), awkward);
 
@@ -126,6 +128,31 @@ fn only_its_own_objects(cluster: &Cluster) {
         .says("Kept Namespace shared: it holds ConfigMap shared/users");
     assert!(exists(cluster, &["-n", "shared", "configmap/users"]));
     assert!(!exists(cluster, &["-n", "shared", "configmap/own"]) && !exists(cluster, &["configmap/clash"]));
+}
+
+fn users_edits(cluster: &Cluster) {
+    let data = json!({"data": {"size": "${args.size}", "colour": "red", "shape": "round"}});
+    let objects = [object("ConfigMap", "default", "tuned", data)];
+    let addon = write_addon(cluster.host, "tuned", "arguments: [{name: size, default: small}]", &objects);
+    let data = || cluster.get(&["configmap/tuned"])["data"].take();
+    cluster.skiff(&["enable", &addon]).ok();
+    let edit = json!({"data": {"colour": "blue", "shape": null, "mine": "yes"}}).to_string();
+    cluster.kubectl(&["patch", "configmap/tuned", "--patch", &edit]).ok();
+
+    cluster.skiff(&["enable", &addon]).run().says("Keeping your changes to ConfigMap default/tuned");
+    cluster.skiff(&["enable", &addon, "--size=large"]).fails().says("-  colour: blue").says("+  colour: red");
+    assert_eq!(data(), json!({"size": "small", "colour": "blue", "mine": "yes"}));
+    cluster.skiff(&["enable", &addon, "--size=large", "--overwrite"]).ok();
+    assert_eq!(data(), json!({"size": "large", "colour": "red", "shape": "round", "mine": "yes"}));
+    cluster.skiff(&["disable", "tuned"]).ok();
+}
+
+fn image_of_another_architecture(cluster: &Cluster) {
+    let addon = write_addon(cluster.host, "foreign", "", &[namespace("foreign")]);
+    let image = TestImage::build(cluster.host, "true").labelled(TestImage::ARCHITECTURES[1]);
+    cluster.host.write(format!("{addon}/images/app.tar"), image.archive("example.test/foreign:1"));
+    cluster.skiff(&["enable", &addon]).fails().says("wrong-architecture");
+    assert!(!cluster.skiff(&["ctr", "images", "list", "--quiet"]).ok().contains("example.test/foreign"));
 }
 
 fn edited_copy(cluster: &Cluster) {

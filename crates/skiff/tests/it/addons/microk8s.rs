@@ -14,7 +14,18 @@ fn a_microk8s_users_session() {
     assert!(!host.kubeconfig().exists());
     run_checks(
         &cluster,
-        checks![enable, status, config, tools, images, inspect, refusals, reset, stop_and_start],
+        checks![
+            enable,
+            status,
+            config,
+            tools,
+            images,
+            inspect,
+            refusals,
+            reset,
+            super::reset::spares_what_it_must,
+            stop_and_start
+        ],
     );
 }
 

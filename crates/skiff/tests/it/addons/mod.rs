@@ -3,8 +3,10 @@
 mod built_in;
 mod catalog;
 mod failures;
+mod ingress;
 mod lifecycle;
 mod microk8s;
+mod reset;
 
 use serde_json::{Value, json};
 use skiff_spec::Silent;
