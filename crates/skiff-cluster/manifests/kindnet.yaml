@@ -21,7 +21,7 @@ spec:
       containers:
         - name: kindnet-cni
           # skiff fills in the node's pause image.
-        image: pause
+          image: pause
           imagePullPolicy: IfNotPresent
           command: [/skiff/skiff, agent, --root, /node, network]
           securityContext: {privileged: true, runAsUser: 0}
