@@ -32,6 +32,9 @@ pub const DISCOVERY_KUBECONFIG: &str = "/etc/skiff/discovery.conf";
 pub const KUBELET_IDENTITY: &str = "/etc/skiff/kubelet-client.pem";
 /// While this file exists, the next start renews kubeadm's certificates.
 pub const RENEW_MARKER: &str = "/etc/skiff/renew";
+/// The files of the image that a restored container must not have, one to a line. No engine can delete them from
+/// outside, so init does.
+pub const DELETED_FILES: &str = "/etc/skiff/deleted-files";
 /// The CAs that the host trusts.
 pub const HOST_CAS: &str = "/usr/local/share/ca-certificates/skiff-host.crt";
 

@@ -1,6 +1,7 @@
 //! The node's first process. It only reaps orphans, so that the process that boots the node can wait for its own
 //! children in the ordinary way.
 
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
@@ -18,6 +19,7 @@ pub fn run() -> ExitCode {
 fn reap() -> Result<()> {
     anyhow::ensure!(std::process::id() == 1, "`skiff node init` must be the first process of a node");
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SYSTEMD_HALT])?;
+    delete_listed_files()?;
     let boot = Pid::from_child(&Command::new(layout::BINARY).args(["node", "boot"]).spawn()?);
     std::thread::spawn(move || {
         signals.forever().try_for_each(|_| rustix::process::kill_process(boot, Signal::TERM))
@@ -31,4 +33,19 @@ fn reap() -> Result<()> {
             return Ok(());
         }
     }
+}
+
+/// Finishes the restore of a snapshot, before anything else runs.
+fn delete_listed_files() -> Result<()> {
+    if !Path::new(layout::DELETED_FILES).exists() {
+        return Ok(());
+    }
+    for path in fs_err::read_to_string(layout::DELETED_FILES)?.lines() {
+        match std::fs::symlink_metadata(path) {
+            Ok(found) if found.is_dir() => fs_err::remove_dir_all(path)?,
+            Ok(_) => fs_err::remove_file(path)?,
+            Err(_) => {}
+        }
+    }
+    Ok(fs_err::remove_file(layout::DELETED_FILES)?)
 }

@@ -1,4 +1,4 @@
-//! The files that a container has added to its image, or changed.
+//! The files that a container has added to its image, changed or deleted.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use skiff_image::process::LONG;
-use skiff_spec::layout;
-use tar::{Archive, Builder, EntryType};
+use skiff_spec::layout::{self, DELETED_FILES};
+use tar::{Archive, Builder, EntryType, Header};
 
 use super::client::Client;
 
@@ -52,6 +52,16 @@ pub fn save<'a>(
     } else {
         let export = client.call(["export", container]).deadline(LONG);
         export.read_with(|tar| graft(tar, Path::new("/"), &changed, &mut archive))?;
+    }
+    let deleted = listed(&diff, "D").filter(|path| !mounts.iter().any(|mount| path.starts_with(mount)));
+    let deleted: String = deleted.map(|path| format!("{}\n", path.display())).collect();
+    if !deleted.is_empty() {
+        let mut header = Header::new_gnu();
+        header.set_size(deleted.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        archive.append_data(&mut header, DELETED_FILES.trim_start_matches('/'), deleted.as_bytes())?;
     }
     Ok(archive.finish()?)
 }

@@ -27,6 +27,7 @@ fn exercise(provider: Provider) {
     start_pod_with_volume(&cluster);
     cluster.exec("keeper", "echo first >/data/index.html").ok();
     cluster.exec("keeper", &format!("mkdir -p $(dirname {BLOB}); echo first >{BLOB}")).ok();
+    cluster.node_exec(NODE, "rm /etc/debian_version").ok();
     start_slow_pod(&cluster, NODE);
     let archive = host.write("first.tar", TestImage::build(&host, "").archive("example.test/first:1"));
     cluster.skiff(&["load", "image-archive"]).arg(archive).ok();
@@ -36,6 +37,9 @@ fn exercise(provider: Provider) {
     pausing(&cluster);
     cluster.skiff(&["stop"]).ok();
     assert_eq!(state(&cluster), "stopped");
+    if provider == Provider::Docker {
+        host.sh(&format!("docker rmi --force $(docker inspect --format '{{{{.Image}}}}' {NODE})")).ok();
+    }
     cluster.skiff(&["snapshot", "save", "first"]).ok();
     cluster.skiff(&["snapshot", "save", "first"]).fails().says("already");
     cluster.skiff(&["snapshot", "save", "../up"]).fails().says("cannot name a snapshot");
@@ -108,6 +112,7 @@ fn restoring(cluster: &Cluster) {
     assert_eq!(cluster.exec("keeper", &format!("cat {BLOB}")).ok(), "first\n");
     cluster.kubectl(&["get", "configmap/second"]).fails().says("NotFound");
     cluster.node_exec(NODE, "crictl inspecti example.test/first:1").ok();
+    cluster.node_exec(NODE, "test ! -e /etc/debian_version").ok();
     cluster.skiff(&["snapshot", "delete", "first"]).ok();
     assert_eq!(cluster.skiff(&["snapshot", "list"]).ok(), "");
 }
