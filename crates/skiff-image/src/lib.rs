@@ -22,7 +22,7 @@ pub use engine::{Engine, EngineImage, IMAGE_CACHE_VOLUME};
 pub use failure::explained;
 pub use loader::through_loader;
 pub use reference::Reference;
-pub use resolve::Wanted;
+pub use resolve::{Offer, Wanted};
 pub use store::{DiskUse, Image, Item, ItemKind, Store};
 
 /// This machine's architecture, as images name it.

@@ -13,6 +13,7 @@ pub mod plan;
 mod problems;
 mod progress;
 pub mod shutdown;
+pub mod stack;
 pub mod subnets;
 pub mod yaml;
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use skiff_spec::{Reporter, step};
 
 use super::pack::Packer;
-use super::pins::{self, Package, RELEASES, Release};
+use super::pins::{self, Package, Release};
 use super::{Job, RECIPE, conda, debian, ensure_buildable, userland};
 use crate::failure::explained;
 use crate::oci::Layer;
@@ -63,7 +63,7 @@ impl Store {
             "helm" => &pins::HELM,
             "kubectl" => match self.kubectl_of_an_image(version)? {
                 Some(kubectl) => return Ok(kubectl),
-                None => &Release::of_same_minor(version).unwrap_or(&RELEASES[0]).client,
+                None => &Release::nearest(version)?.client,
             },
             _ => bail!("skiff provides kubectl and helm, not {name:?}"),
         };

@@ -104,7 +104,7 @@ impl Store {
     }
 
     /// The cached image of `release`, unless an older recipe made it.
-    pub(crate) fn built(&self, release: &Release, architecture: &str) -> Result<Option<Image>> {
+    pub(crate) fn built(&self, release: Release, architecture: &str) -> Result<Option<Image>> {
         let cached = self.by_name(&node_image_name(release.version), architecture)?;
         Ok(cached.filter(|image| image.recipe >= Some(RECIPE)))
     }
@@ -149,6 +149,7 @@ fn build(
 
     userland::trust_roots(&root)?;
     userland::normalize(&root)?;
+    skiff_spec::stack::note_if_unknown(&version).iter().for_each(|note| job.note(note));
     let pause_tag = system::pause_tag(job, &programs, &version, architecture)?;
     let packer = Packer::new(&root, architecture)?;
     SystemImages { job, packer, root: &root, programs: &programs, kubernetes_tag: tag(&version), pause_tag }

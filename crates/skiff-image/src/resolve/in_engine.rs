@@ -32,7 +32,7 @@ impl Store {
             Choice::Named(name, reference) => {
                 match self.obtain_in(engine, &name, &reference, architecture, reporter) {
                     Ok(image) => return Ok(image),
-                    Err(error) => substitute(&reference, architecture, error, reporter)?,
+                    Err(error) => substitute(wanted, &reference, error, reporter)?,
                 }
             }
         };

@@ -2,10 +2,13 @@
 
 mod import;
 mod in_engine;
+mod versions;
 
 use anyhow::{Result, ensure};
-use skiff_spec::Reporter;
+use skiff_spec::{Reporter, stack};
 
+pub use self::versions::Offer;
+use self::versions::published_image;
 use crate::build::{Release, ensure_buildable, node_image_name};
 use crate::failure::wrong_architecture;
 use crate::reference::DOCKER_HUB;
@@ -19,24 +22,24 @@ pub const PUBLISHED: &str = "kindest/node";
 pub struct Wanted<'a> {
     /// An image that the user named.
     pub reference: Option<&'a str>,
-    /// Else skiff's own, for this version or the default one.
+    /// Else one for this version or the default one: skiff's own if it has packages, else kind's.
     pub kubernetes_version: Option<&'a str>,
     pub architecture: &'a str,
 }
 
 impl Wanted<'_> {
-    /// Refuses a malformed name, or a version that skiff has no packages for, without fetching anything.
+    /// Refuses a malformed name or version, without fetching anything.
     pub fn check(&self) -> Result<()> {
         match self.reference {
             Some(name) => name.parse::<Reference>().map(drop),
-            None => Release::named(self.kubernetes_version).map(drop),
+            None => stack::exact_version(self.kubernetes_version).map(drop),
         }
     }
 }
 
 /// What a request comes down to.
 enum Choice {
-    Own(&'static Release),
+    Own(Release),
     /// With the name as the user wrote it, which is how an engine may know it.
     Named(String, Reference),
 }
@@ -49,7 +52,7 @@ impl Store {
             Choice::Own(release) => release,
             Choice::Named(name, reference) => match self.obtain(&name, &reference, architecture, reporter) {
                 Ok(image) => return Ok(image),
-                Err(error) => substitute(&reference, architecture, error, reporter)?,
+                Err(error) => substitute(wanted, &reference, error, reporter)?,
             },
         };
         self.node_image_for(Some(release.version), architecture, reporter)
@@ -57,18 +60,26 @@ impl Store {
 
     /// skiff's own image wherever it is cached or can be built, else the published one of that version.
     fn choose(&self, wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Choice> {
+        let note_if_unknown =
+            |version: &str| stack::note_if_unknown(version).inspect(|note| reporter.note(note));
         if let Some(name) = wanted.reference {
-            let own = name.strip_prefix(&node_image_name("")).and_then(|tag| Release::named(Some(tag)).ok());
-            return Ok(own.map_or(Choice::Named(name.to_owned(), name.parse()?), Choice::Own));
+            let reference: Reference = name.parse()?;
+            let tag = reference.tag.as_deref().unwrap_or_default();
+            note_if_unknown(tag);
+            // `build node-image` calls the user's own programs `latest`.
+            let is_own = name == node_image_name(tag) && tag != stack::LATEST;
+            let own = Release::named(Some(tag)).ok().filter(|_| is_own);
+            return Ok(own.map_or(Choice::Named(name.to_owned(), reference), Choice::Own));
         }
-        let release = Release::named(wanted.kubernetes_version)?;
-        match ensure_buildable(wanted.architecture) {
-            Err(reason) if self.built(release, wanted.architecture)?.is_none() => {
-                let name = format!("{PUBLISHED}:{}", release.version);
-                reporter.note(&format!("Using {name}, because {reason}"));
+        let version = stack::exact_version(wanted.kubernetes_version)?;
+        note_if_unknown(&version);
+        match self.own_release(&version, wanted.architecture)? {
+            Ok(release) => Ok(Choice::Own(release)),
+            Err(reason) => {
+                reporter.note(&format!("Using {PUBLISHED}:{version}, because {reason}"));
+                let name = published_image(&version);
                 Ok(Choice::Named(name.clone(), name.parse()?))
             }
-            _ => Ok(Choice::Own(release)),
         }
     }
 
@@ -113,14 +124,22 @@ fn despite_foreign<T>(
     Ok(outcome)
 }
 
-/// The release to build in place of a published node image that could not be had; else `error`.
+/// The release to build in place of a published node image that could not be had; else `error`. A version
+/// that was asked for by number is never replaced.
 fn substitute(
+    wanted: &Wanted<'_>,
     reference: &Reference,
-    architecture: &str,
     error: anyhow::Error,
     reporter: &dyn Reporter,
-) -> Result<&'static Release> {
+) -> Result<Release> {
     ensure!(!reporter.interrupted(), "interrupted");
+    if wanted.reference.is_none() {
+        let version = reference.tag.as_deref().unwrap_or_default();
+        return Err(error.context(format!(
+            "cannot get Kubernetes {version}; `skiff get versions` lists the known versions"
+        )));
+    }
+    let architecture = wanted.architecture;
     let is_published = reference.registry == DOCKER_HUB && reference.repository == PUBLISHED;
     let tag = reference.tag.as_deref().filter(|_| is_published && ensure_buildable(architecture).is_ok());
     let Some((tag, release)) = tag.and_then(|tag| Some((tag, Release::of_same_minor(tag)?))) else {
@@ -139,11 +158,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_version_needs_packages_only_where_no_image_is_named() {
+    fn a_version_matters_only_where_no_image_is_named() {
         let passes = |reference, version| {
             Wanted { reference, kubernetes_version: Some(version), architecture: "amd64" }.check().is_ok()
         };
-        assert!(passes(None, "1.33") && passes(Some("kindest/node:v1.99.0"), "1.99"));
-        assert!(!passes(None, "1.99") && !passes(Some("Node:1"), "1.33"));
+        assert!(passes(None, "1.33") && passes(None, "1.99") && passes(Some("kindest/node:v1.99.0"), "new"));
+        assert!(!passes(None, "new") && !passes(Some("Node:1"), "1.33"));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Error, Result};
 
-const OLDEST_MINOR: u32 = 23;
+use crate::stack::{self, Stack};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Version {
@@ -12,13 +12,13 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// kind switches at the same version, so a patch that names an `apiVersion` matches in both or in neither.
+    /// Also true of any later API, which starts as a copy of v1beta4.
     pub fn is_v1beta4(self) -> bool {
-        self.minor >= 36
+        !self.api_version().ends_with("/v1beta3")
     }
 
     pub fn api_version(self) -> &'static str {
-        if self.is_v1beta4() { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" }
+        &Stack::nearest(self.minor).kubeadm_api
     }
 }
 
@@ -26,10 +26,7 @@ impl FromStr for Version {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let minor = (text.trim_start_matches('v').strip_prefix("1."))
-            .and_then(|rest| rest.split('.').next()?.parse().ok())
-            .with_context(|| format!("{text:?} is not a Kubernetes version, such as v1.34.3"))?;
-        ensure!(minor >= OLDEST_MINOR, "Kubernetes {text} is too old; use 1.{OLDEST_MINOR} or newer");
-        Ok(Self { minor })
+        let version = if text == stack::LATEST { &Stack::newest().version } else { text };
+        Ok(Self { minor: stack::supported_minor(version)? })
     }
 }

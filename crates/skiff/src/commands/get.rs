@@ -3,11 +3,12 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_cluster::{Cluster, Home};
+use skiff_image::{Offer, Store, host_architecture};
 
 use crate::context::{ClusterName, Context};
 use crate::output::{self, Format};
 
-/// List clusters or nodes, or print a kubeconfig
+/// List clusters, nodes or Kubernetes versions, or print a kubeconfig
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:
   skiff get clusters
@@ -36,6 +37,15 @@ pub enum Get {
         #[arg(long, default_value = "text")]
         format: Format,
     },
+    /// List the Kubernetes versions that skiff knows, and the image that each comes from on this machine
+    #[command(after_help = "Examples:
+  skiff get versions
+  skiff get versions --format json")]
+    Versions {
+        /// How to print them
+        #[arg(long, default_value = "text")]
+        format: Format,
+    },
     /// Print a cluster's admin kubeconfig
     #[command(after_help = "Examples:
   skiff get kubeconfig -n dev > dev.kubeconfig")]
@@ -58,6 +68,7 @@ impl Get {
                 let all = home.names().into_iter().map(|name| Cluster::open(&home, &name));
                 nodes(&all.collect::<Result<Vec<_>>>()?, format)
             }
+            Self::Versions { format } => versions(context, format),
             Self::Kubeconfig { cluster, internal } => {
                 output::yaml(&context.open(&cluster)?.kubeconfig(internal)?)
             }
@@ -107,4 +118,13 @@ fn nodes(clusters: &[Cluster], format: Format) -> Result<()> {
         Format::Json => output::json(&described),
         Format::Text => output::lines(described.iter().filter_map(|node| node["name"].as_str())),
     }
+}
+
+fn versions(context: &Context, format: Format) -> Result<()> {
+    let offers = Store::new(context.home()?.cache_dir()).offers(host_architecture())?;
+    if format == Format::Json {
+        return output::json(&offers);
+    }
+    let row = |it: Offer| [it.version.to_owned(), it.aliases.join(", "), it.source.to_owned(), it.image];
+    output::table(["VERSION", "ALIASES", "SOURCE", "IMAGE"], offers.into_iter().map(row))
 }

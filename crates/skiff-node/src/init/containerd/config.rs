@@ -8,6 +8,7 @@ use skiff_linux::{mountinfo, user};
 use skiff_spec::containerd::Migration;
 use skiff_spec::layout;
 use skiff_spec::plan::ContainerdPatches;
+use skiff_spec::stack::{self, Stack};
 use toml::{Table, toml};
 
 use super::mirrors;
@@ -50,7 +51,18 @@ fn first_config(patches: &ContainerdPatches, snapshotter: &str) -> Result<String
     let (patched, warnings) =
         skiff_spec::containerd::patch(&base(snapshotter)?.to_string(), patches, migration)?;
     warnings.iter().for_each(|warning| log::say(warning));
-    Ok(patched)
+    let mut config: Table = patched.parse()?;
+    if !is_version_1 {
+        config.insert("version".into(), stack().containerd_config.into());
+    }
+    Ok(config.to_string())
+}
+
+/// The stack of the Kubernetes version that the node image declares.
+fn stack() -> &'static Stack {
+    let version = std::fs::read_to_string("/kind/version").unwrap_or_default();
+    stack::note_if_unknown(version.trim()).inspect(|note| log::say(note));
+    stack::minor_of(&version).map_or(Stack::newest(), Stack::nearest)
 }
 
 fn migrate(config: &str) -> Result<String> {

@@ -16,8 +16,6 @@ pub use self::config::configured_snapshotter;
 use super::supervisor::Definition;
 use super::system;
 
-/// An annotation that containerd no longer passes on to its shims.
-pub const SHIM_GROUP: &str = "io.containerd.runc.v2.group";
 /// Holds the wrapper of runc, in a node that may make no cgroups. An engine mounts `/run` without execution.
 const WITHOUT_CGROUPS: &str = "/usr/local/libexec/skiff-without-cgroups";
 

@@ -38,7 +38,7 @@ pub struct CreateCluster {
     pub control_planes: Option<usize>,
     #[command(flatten)]
     pub size: Size,
-    /// The Kubernetes version, such as 1.33 or 1.34.3
+    /// The Kubernetes version, such as 1.36, 1.34.3 or latest; see `skiff get versions`
     #[arg(long, value_name = "VERSION", conflicts_with = "image")]
     pub kubernetes_version: Option<String>,
     /// The image of every node, from the engine, a registry or skiff's cache

@@ -1,7 +1,7 @@
 //! `skiff build`.
 
 use anyhow::{Context as _, Result, ensure};
-use skiff_image::{ADDON_IMAGES, Image, Reference, Source, host_architecture, oci};
+use skiff_image::{ADDON_IMAGES, Image, Reference, Source, Wanted, host_architecture, oci};
 
 use super::store;
 use crate::context::Context;
@@ -22,7 +22,7 @@ pub enum Build {
     NodeImage {
         /// Take Kubernetes from a server tarball, its URL, or a directory of its programs
         source: Option<String>,
-        /// Take Kubernetes from packages of this version
+        /// Take this version of Kubernetes; see `skiff get versions`
         #[arg(long, value_name = "VERSION", conflicts_with = "source")]
         kubernetes_version: Option<String>,
         /// The name for `create cluster --image` [default with SOURCE: localhost/skiff/node:latest]
@@ -62,7 +62,8 @@ pub fn build_node_image(
     let reference: Reference = name.unwrap_or(DEFAULT_NAME).parse()?;
     let is_version = |text: &str| {
         let numbers = text.strip_prefix('v').unwrap_or(text);
-        numbers.starts_with(|c: char| c.is_ascii_digit()) && !text.contains('/') && !text.ends_with(".gz")
+        let is_numbered = numbers.starts_with(|c: char| c.is_ascii_digit());
+        text == skiff_spec::stack::LATEST || (is_numbered && !text.contains('/') && !text.ends_with(".gz"))
     };
     if let Some(source) = source.filter(|text| !is_version(text)) {
         let source = Source::detect(source).with_context(|| {
@@ -70,7 +71,8 @@ pub fn build_node_image(
         })?;
         return store.node_image_from(&source, &reference, architecture, reporter);
     }
-    let image = store.node_image_for(source, architecture, reporter)?;
+    let image =
+        store.resolve(&Wanted { reference: None, kubernetes_version: source, architecture }, reporter)?;
     if name.is_some() { store.tag(&image, &reference, reporter) } else { Ok(image) }
 }
 

@@ -74,7 +74,7 @@ fn an_interrupted_build_caches_nothing() {
 fn bad_sources_are_refused() {
     let (host, _debian) = host_with_mirror("");
     let refusal = |source: &str| host.skiff(&["build", "node-image", source]).fails();
-    refusal("1.29.0").says("choose one of v1.34.3");
+    refusal("1.29").says("no patch version").says("skiff get versions");
     refusal("nowhere").says("is not a file, a directory, a URL or a version");
     stand_in_programs(&host);
     host.sh(

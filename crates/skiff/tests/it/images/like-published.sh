@@ -1,6 +1,7 @@
 #!/bin/bash
-# Fills the current directory with a node image that differs from skiff's in the ways that kindest/node does.
-# Usage: like-published.sh SKIFF_ROOTFS CONTAINERD_2_TREE
+# Fills the current directory with a node image that differs from skiff's in the ways that kindest/node does, and
+# claims to hold Kubernetes VERSION. Its kubeadm and kubelet are wrapped to refuse what those of 1.37 refuse.
+# Usage: like-published.sh SKIFF_ROOTFS VERSION
 set -euo pipefail
 
 rm -rf ./*
@@ -8,16 +9,56 @@ cp -a "$1/." .
 archives=$1/opt/skiff/images
 
 # None of skiff's additions, nor what only skiff needs.
-rm -r opt/skiff usr/bin/{pasta,passt}* usr/sbin/ipset
-# containerd 2 and runc, built from source and so under /usr/local.
-rm usr/bin/{containerd*,ctr}
-cp "$2"/usr/bin/{containerd,containerd-shim-runc-v2,ctr} usr/local/bin/
+rm -r opt/skiff usr/bin/{pasta,passt}* usr/bin/{etcdctl,etcdutl} usr/sbin/ipset
+find opt/cni/bin -type f ! -name host-local ! -name loopback ! -name portmap ! -name ptp -delete
+# containerd and runc are built from source, and so under /usr/local.
+mv usr/bin/{containerd*,ctr} usr/local/bin/
 mv usr/{,local/}sbin/runc
+rm usr/bin/runc
+echo KUBELET_EXTRA_ARGS=--runtime-cgroups=/system.slice/containerd.service >etc/default/kubelet
 # A systemctl and an entrypoint that work only under systemd.
 for program in usr/bin/systemctl usr/bin/journalctl usr/local/bin/entrypoint; do
     printf '#!/bin/sh\necho "systemd is not running" >&2\nexit 1\n' >$program
     chmod +x $program
 done
+
+printf %s "$2" >kind/version
+mkdir usr/libexec/real
+mv usr/bin/{kubeadm,kubelet} usr/libexec/real/
+install /dev/stdin usr/bin/kubeadm <<'END'
+#!/bin/bash
+set -euo pipefail
+real=/usr/libexec/real/kubeadm
+config=$(grep -oP -- '--config[= ]\K\S+' <<<"$*") || exec $real "$@"
+if grep -E 'kubeadm.k8s.io/v1beta3|PublicKeysECDSA|NodeLocalCRISocket|ControlPlaneKubeletLocalMode' "$config" >&2; then
+    echo "this kubeadm no longer knows that" >&2
+    exit 1
+fi
+[[ $1 == init && $2 != phase ]] || exec $real "$@"
+
+# The API server's certificate for kubelets is in no group (kubernetes/kubernetes#138957).
+$real init phase certs ca --config "$config"
+name=/etc/kubernetes/pki/apiserver-kubelet-client
+openssl req -x509 -newkey rsa:2048 -noenc -keyout $name.key -out $name.crt -days 365 \
+    -subj /CN=kube-apiserver-kubelet-client -CA "${name%/*}/ca.crt" -CAkey "${name%/*}/ca.key" \
+    -addext basicConstraints=CA:FALSE -addext extendedKeyUsage=clientAuth
+# It has its rights from a binding, which only the phase bootstrap-token makes.
+log=$(mktemp)
+$real "$@" | tee "$log"
+if grep -q '^\[bootstrap-token\] Configured RBAC' "$log"; then
+    kubectl --kubeconfig /etc/kubernetes/admin.conf create clusterrolebinding kubeadm:apiserver-kubelet-client \
+        --clusterrole system:kubelet-api-admin --user kube-apiserver-kubelet-client
+fi
+END
+install /dev/stdin usr/bin/kubelet <<'END'
+#!/bin/bash
+if grep -E -- '--(containerd|containerd-namespace|boot-id-file|machine-id-file)\b' <<<"$*" >&2; then
+    echo "unknown flag" >&2
+    exit 1
+fi
+grep -qs '^failCgroupV1: false' /var/lib/kubelet/config.yaml || set -- "$@" --fail-cgroupv1
+exec /usr/libexec/real/kubelet "$@"
+END
 
 # Every container runs a hook that needs files which the entrypoint would have made.
 mkdir kind/bin
@@ -59,6 +100,8 @@ for name in $(ctr images list --quiet); do
     upstream=${name/localhost\/skiff/registry.k8s.io}
     upstream=${upstream/coredns/coredns/coredns}
     [[ $name != */etcd:* ]] || upstream=$upstream-0
+    [[ $name != */kube-* ]] || upstream=${upstream%:*}:$2
+    [[ $name != */pause:* ]] || upstream=${upstream%:*}:3.10
     ctr images tag --local "$name" "$upstream"
     ctr images remove "$name"
 done

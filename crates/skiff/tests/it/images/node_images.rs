@@ -1,11 +1,11 @@
 //! `--image`: node images from registries and engines.
 
-use std::path::PathBuf;
-use std::process::Command;
-
 use serde_json::json;
+use skiff_image::Store;
+use skiff_spec::Silent;
+use skiff_spec::stack::Stack;
+use skiff_testkit::ensure_node_image;
 use skiff_testkit::{Cluster, Cmd, Feature, Host, Provider, REGISTRY, Registry, TestImage};
-use skiff_testkit::{cache_dir, ensure_node_image};
 
 use super::registries::{HUB, PRIVATE, Registries, make_keys};
 use super::{cached_kinds, greeting_in, pod_of, use_own_cache};
@@ -69,33 +69,59 @@ fn a_bad_image_is_refused_before_any_node_starts() {
     assert!(cached_kinds(&host).iter().all(|kind| kind == "kit"));
 }
 
-/// Debian forky's containerd, extracted once.
-fn containerd_2() -> PathBuf {
-    let tree = cache_dir().join("containerd-2");
-    let script = r#"[ ! -d "$1" ] || exit 0
-        mapfile -t acquire < <(apt-config dump | sed -nE 's/^Acquire::(Check-|https?::).*/--aptopt=&/p')
-        unshare --mount mmdebstrap --quiet --variant=extract --include=containerd "${acquire[@]}" forky "$1.$$"
-        mv -T "$1.$$" "$1""#;
-    let made = Command::new("bash").args(["-ec", script, "bash"]).arg(&tree).output().unwrap();
-    assert!(made.status.success(), "cannot fetch containerd 2: {}", String::from_utf8_lossy(&made.stderr));
-    tree
+/// Flags as a mapping, which kind converts, and as v1beta4's list.
+const KUBEADM_PATCHES: [&str; 2] = [
+    "{kind: ClusterConfiguration, apiServer: {extraArgs: {event-ttl: 7h}}}",
+    "{apiVersion: kubeadm.k8s.io/v1beta4, kind: JoinConfiguration,
+      nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '77'}]}}",
+];
+
+fn kubeadm_took_v1beta4(cluster: &Cluster<'_>) {
+    for node in cluster.nodes() {
+        let script = "grep -q kubeadm.k8s.io/v1beta4 /kind/kubeadm.conf; kubeadm config validate --config /kind/kubeadm.conf";
+        cluster.node_exec(&node, script).ok();
+    }
+    let manifest = "cat /etc/kubernetes/manifests/kube-apiserver.yaml";
+    assert!(cluster.node_exec(&cluster.node("control-plane"), manifest).ok().contains("--event-ttl=7h"));
+    assert_eq!(cluster.get(&["node", &cluster.node("worker")])["status"]["capacity"]["pods"], "77");
+}
+
+/// No image here has the published digest, so the look-alike is filed under it in the cache.
+fn latest_comes_from_the_published_image(host: &Host, version: &str) {
+    let offers = host.skiff(&["get", "versions", "--format", "json"]).json();
+    let published = offers[0]["image"].as_str().unwrap();
+    let store = Store::new(&host.path("cache/skiff"));
+    let image =
+        store.images().unwrap().into_iter().find(|image| image.kubernetes_version == version).unwrap();
+    store.tag(&image, &published.parse().unwrap(), &Silent).unwrap();
+    let cluster = Cluster::create(host, Provider::Native, &["--kubernetes-version", "latest"]);
+    cluster.created.as_ref().unwrap().says(&format!("Using kindest/node:{version}"));
+    assert_eq!(host.skiff(&["get", "clusters", "--format", "json"]).json()[0]["kubernetesVersion"], version);
 }
 
 fn an_image_like_the_published_ones_runs(provider: Provider) {
-    let (rootfs, containerd) = (ensure_node_image().rootfs, containerd_2());
+    let (rootfs, version) = (ensure_node_image().rootfs, Stack::newest().version.as_str());
     let mut host = provider.host(&[Feature::Uplink]);
     use_own_cache(&mut host);
     host.set_env("SKIFF_INSECURE_REGISTRIES", REGISTRY);
     let recipe = host.write("like-published.sh", include_str!("like-published.sh"));
-    let node = TestImage::build(&host, &format!("bash {recipe:?} {rootfs:?} {containerd:?}"));
+    let node = TestImage::build(&host, &format!("bash {recipe:?} {rootfs:?} {version}"));
     let registry = Registry::start(&host);
-    let image = registry.push("node", "v1.34.3", &[&node]);
-    let cluster = Cluster::create(&host, provider, &["--image", &image]);
+    let image = registry.push("node", version, &[&node]);
+    let config = json!({
+        "kind": "Cluster", "apiVersion": "kind.x-k8s.io/v1alpha4", "kubeadmConfigPatches": KUBEADM_PATCHES,
+        "nodes": [{ "role": "control-plane" }, { "role": "worker" }],
+    });
+    let config = host.write("cluster.yaml", config.to_string());
+    let cluster =
+        Cluster::create(&host, provider, &["--image", &image, "--config", config.to_str().unwrap()]);
 
-    let info = &cluster.get(&["node", &cluster.node("control-plane")])["status"]["nodeInfo"];
-    assert!(info["containerRuntimeVersion"].as_str().unwrap().starts_with("containerd://2."), "{info}");
+    kubeadm_took_v1beta4(&cluster);
     let system = cluster.kubectl(&["get", "pods", "-n", "kube-system", "-o", "jsonpath={..image}"]).ok();
-    assert!(system.contains("registry.k8s.io/kube-apiserver:v1.34.3"), "{system}");
+    assert!(system.contains(&format!("registry.k8s.io/kube-apiserver:{version}")), "{system}");
+    let subject = "openssl x509 -noout -subject -in /etc/kubernetes/pki/apiserver-kubelet-client.crt";
+    let subject = cluster.node_exec(&cluster.node("control-plane"), subject).ok();
+    assert_eq!(subject.trim(), "subject=CN=kube-apiserver-kubelet-client");
 
     let app = TestImage::build(&host, "echo hello >greeting");
     cluster.skiff(&["load", "image-archive", "-"]).stdin(app.archive("app:1")).ok();
@@ -111,6 +137,10 @@ fn an_image_like_the_published_ones_runs(provider: Provider) {
         "pulled"
     );
     assert!(cached_kinds(&host).iter().any(|kind| kind == "pulled-images"));
+    if provider == Provider::Native {
+        cluster.delete();
+        latest_comes_from_the_published_image(&host, version);
+    }
 }
 
 #[test]

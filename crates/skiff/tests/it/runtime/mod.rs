@@ -3,6 +3,7 @@
 mod node;
 mod plugins;
 mod pods;
+mod versions;
 
 use serde_json::json;
 use skiff_testkit::{Cluster, Feature, Provider, checks, run_checks, run_checks_in_parallel};
