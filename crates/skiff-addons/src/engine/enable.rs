@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use skiff_spec::{layout, step};
 
 use super::apply::Step;
+use super::edits::fields_of;
 use super::health::{Check, switch_stamp};
 use super::identity::{DEFINITION, NAMESPACE};
 use super::readiness::takes_time;
@@ -145,7 +146,7 @@ impl Engine<'_> {
             if !overwrite {
                 let is_initial = addon.definition.presence == Presence::Initially;
                 let initial = if is_initial { self.cluster.dns_objects()? } else { Vec::new() };
-                self.spare_edits(&addon.name, &mut attempt.main, &initial)?;
+                self.spare_edits(&old, &mut attempt.main, &initial)?;
             }
             let outcome = self.carry_out(&attempt, &old, overwrite);
             attempts.push(attempt);
@@ -175,6 +176,7 @@ impl Engine<'_> {
         earlier: Option<Record>,
         old: &Record,
     ) -> Result<Attempt> {
+        record.fields = fields_of(objects.main.iter());
         let plan = |objects| self.plan_steps(&addon.name, objects, &old.objects);
         let (before, main, after) = (plan(objects.before)?, plan(objects.main)?, plan(objects.after)?);
         record.objects = identities(&main);

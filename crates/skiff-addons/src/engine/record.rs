@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use skiff_kube::object::{self, text};
 
+use super::edits::Fields;
 use super::effects::Effects;
 use super::health::Check;
 use super::{Engine, Identity};
@@ -45,6 +46,7 @@ pub(super) struct Record {
     pub objects: Vec<Identity>,
     /// Its other objects, which need not exist: a chart's hooks, and what was kept for the user's sake.
     pub leftovers: Vec<Identity>,
+    pub fields: Fields,
     pub effects: Effects,
     pub checks: Vec<Check>,
     /// The folder of an add-on that is made of hooks.

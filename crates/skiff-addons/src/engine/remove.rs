@@ -73,6 +73,9 @@ impl Engine<'_> {
         deadline: &Deadline<'_>,
     ) -> Result<Option<String>> {
         match identity.kind.as_str() {
+            _ if !purge && object::annotation(found, "helm.sh/resource-policy") == Some("keep") => {
+                Ok(Some("its resource policy is keep".to_owned()))
+            }
             CLAIM | VOLUME if !purge => Ok(Some("it holds data".to_owned())),
             CLAIM => self.delete_claims(|claim| uid(claim) == uid(found), deadline).map(|()| None),
             DEFINITION if !purge => {

@@ -17,6 +17,7 @@ use skiff_kube::object::{annotation, array, name, namespace, text, uid};
 use self::model::{ContainerPort, Pod, Policy, PolicySpec, World};
 use crate::controller::{Context, Controller, log};
 use crate::directory_watch::DirectoryWatch;
+use crate::events::Warnings;
 use crate::network;
 use crate::nft;
 use crate::nodes;
@@ -29,6 +30,7 @@ pub struct Enforcer {
     /// The table as last applied, absent ones included. Unknown at first: an earlier agent may have left one.
     applied: Option<Option<String>>,
     sandboxes: Option<DirectoryWatch>,
+    warnings: Warnings,
 }
 
 impl Controller for Enforcer {
@@ -49,7 +51,22 @@ impl Controller for Enforcer {
             rules::compile(&observe(context, &policies)?)
         };
         if self.applied.as_ref() != Some(&table) {
-            nft::replace_table(TABLE, table.as_deref()).context("policies are not enforced")?;
+            if let Err(error) = nft::replace_table(TABLE, table.as_deref()) {
+                self.warnings.forget_all_but(&policies);
+                for policy in &policies {
+                    let warning = (
+                        "NotEnforced",
+                        format!("nftables fails on {}; see the agent's log", context.spec.name),
+                    );
+                    self.warnings.say(
+                        context.client,
+                        ("networking.k8s.io/v1", "NetworkPolicy"),
+                        policy,
+                        [warning],
+                    );
+                }
+                return Err(error.context("policies are not enforced"));
+            }
             self.applied = Some(table);
         }
         Ok(())

@@ -9,9 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const MOST_CLIENTS: u64 = 32 << 10;
 
 /// Each client takes up to two descriptors, and a third of all stay free.
-static CLIENTS: LazyLock<u32> = LazyLock::new(|| {
-    (raise_file_limit() / 3).min(MOST_CLIENTS) as u32
-});
+static CLIENTS: LazyLock<u32> = LazyLock::new(|| (raise_file_limit() / 3).min(MOST_CLIENTS) as u32);
 static PROCESS: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaphore::new(*CLIENTS as usize)));
 
 /// One listener's or one name server's part of the process's clients. A flood on it leaves room for the others.

@@ -45,9 +45,12 @@ enum Command {
     /// Disable the add-ons, and delete workloads, definitions, namespaces and volumes
     #[command(after_help = "Examples:\n  microk8s reset")]
     Reset {
-        /// Changes nothing: volumes always go
+        /// Changes nothing: volumes always go, unless their reclaim policy is Retain
         #[arg(long)]
         destroy_storage: bool,
+        /// Print what would be deleted and what would be kept, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     #[command(flatten)]
     Addons(addons::Command),
@@ -111,6 +114,7 @@ impl Command {
         match self {
             Self::Start { .. } => lifecycle::start(context)?,
             Self::Stop => lifecycle::stop(context)?,
+            Self::Reset { dry_run: true, .. } => addons::show_reset(context, &open(context)?)?,
             Self::Reset { .. } => addons::reset(context, &open(context)?)?,
             Self::RefreshCerts(command) => command.run(context)?,
             Self::Version => lifecycle::version(context)?,

@@ -153,4 +153,5 @@ pub fn traefiks_own_annotations(cluster: &Cluster) {
     let middleware = ("traefik.ingress.kubernetes.io/router.middlewares", "default-office@kubernetescrd");
     cluster.apply(ingress("office", Some("public"), "/", &[middleware, ("ssl-redirect", "false")]));
     expect_closed(cluster, "office", &[], "403");
+    cluster.kubectl(&["delete", "ingress/office", "middleware/office"]).ok();
 }

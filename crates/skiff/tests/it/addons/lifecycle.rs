@@ -144,7 +144,13 @@ fn users_edits(cluster: &Cluster) {
     assert_eq!(data(), json!({"size": "small", "colour": "blue", "mine": "yes"}));
     cluster.skiff(&["enable", &addon, "--size=large", "--overwrite"]).ok();
     assert_eq!(data(), json!({"size": "large", "colour": "red", "shape": "round", "mine": "yes"}));
-    cluster.skiff(&["disable", "tuned"]).ok();
+
+    cluster.kubectl(&["patch", "configmap/tuned", "--patch", r#"{"data": {"shape": null}}"#]).ok();
+    cluster.skiff(&["enable", &addon, "--size=huge"]).fails().says("+  shape: round");
+    cluster.kubectl(&["annotate", "configmap/tuned", "helm.sh/resource-policy=keep"]).ok();
+    cluster.skiff(&["disable", "tuned"]).run().says("Kept ConfigMap default/tuned");
+    cluster.skiff(&["disable", "tuned", "--purge"]).ok();
+    assert!(!exists(cluster, &["configmap/tuned"]));
 }
 
 fn image_of_another_architecture(cluster: &Cluster) {

@@ -6,6 +6,7 @@ mod failures;
 mod ingress;
 mod lifecycle;
 mod microk8s;
+mod released;
 mod reset;
 
 use serde_json::{Value, json};
