@@ -32,8 +32,8 @@ pub fn a_chained_plugin_stays(lab: &Lab) {
     let read = || cluster.node_exec(&worker, &format!("cat {FILE}")).json();
     let mut config = read();
     config["plugins"].as_array_mut().unwrap().push(serde_json::json!({"type": "tuning", "mtu": 1400}));
-    cluster.node_exec(&worker, "cat >/etc/cni/next").stdin(config.to_string()).ok();
-    cluster.node_exec(&worker, &format!("mv /etc/cni/next {FILE}")).ok();
+    let replace = format!("cat >{FILE}.tmp; mv {FILE}.tmp {FILE}");
+    cluster.node_exec(&worker, &replace).stdin(config.to_string()).ok();
     cluster.kubectl(&["label", "node", &worker, "changed=yes"]).ok();
     cluster.start_pod(&server_pod("chained", &worker));
     assert_eq!(cluster.exec("chained", "cat /sys/class/net/eth0/mtu").ok(), "1400\n");
