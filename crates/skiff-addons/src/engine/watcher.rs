@@ -16,6 +16,8 @@ use super::workloads::workloads;
 
 /// How long a container with no readiness probe must stay up to count as working.
 const PROOF: Duration = Duration::from_secs(4);
+/// How long a pod that is being replaced may still get requests. kube-proxy changes its rules once a second.
+const HANDOVER: Duration = Duration::from_secs(3);
 /// To the API server, no name means the pod's only container.
 const ONLY_CONTAINER: &str = "";
 
@@ -23,7 +25,7 @@ const ONLY_CONTAINER: &str = "";
 #[derive(Default)]
 pub(super) struct Sight {
     pub hindered: Pending,
-    /// A pod that is ready, but has not been so for long enough to be trusted.
+    /// A pod that is ready, but has not been so for long enough to be trusted, or an old one that may still answer.
     pub unproven: Pending,
 }
 
@@ -54,6 +56,11 @@ impl<'a> Watcher<'a> {
         for (workload, pods) in &workloads {
             let own = self.workload_hindrance(workload, pods);
             sight.hindered = sight.hindered.or(self.weigh(&Identity::of(workload), own)?);
+            for pod in pods.iter().filter(|pod| is_terminating(pod)) {
+                if self.age(format!("{} ends", uid(pod))) < HANDOVER {
+                    sight.unproven = Some(format!("the old {} to stop answering", Identity::pod(pod)));
+                }
+            }
             for pod in pods.iter().filter(|pod| !is_terminating(pod)) {
                 // A Job tries again when a pod of it fails, and says so itself when it gives up.
                 let is_retried = workload["kind"] == "Job" && pod["status"]["phase"] == "Failed";

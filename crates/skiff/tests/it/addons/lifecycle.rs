@@ -9,7 +9,7 @@ const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/addon
 
 #[test]
 fn users_add_ons() {
-    let host = super::host_with(&[]);
+    let host = super::host_with(&[Feature::Tools]);
     let cluster = Cluster::create(&host, Provider::Native, &[]);
     run_checks(
         &cluster,
