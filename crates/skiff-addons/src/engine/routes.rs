@@ -1,4 +1,4 @@
-//! Whether Traefik leads each Ingress to the pods that are behind it now. Pods get new addresses at a restart.
+//! Whether Traefik has each Ingress, and leads it to the pods that are behind it now. Pods get new addresses at a restart.
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +38,14 @@ impl Engine<'_> {
             routes.contains(&format!("//{address}:")) || routes.contains(&format!("//[{address}]:"))
         };
         Ok(ingresses.iter().find_map(|ingress| {
+            // Each of Traefik's providers loads by itself, and names its routers after the Ingress.
+            let name = format!("{}-{}", object::namespace(ingress), object::name(ingress));
+            let words: Vec<_> = name.split(['-', '.']).filter(|word| !word.is_empty()).collect();
+            if !array(ingress, "/spec/rules").is_empty()
+                && !routes.contains(&format!("\"{}-", words.join("-")))
+            {
+                return Some(format!("Traefik to load the Ingress {}", object::name(ingress)));
+            }
             let own = slices.iter().filter(|slice| is_backend(slice, ingress));
             let endpoints = own.flat_map(|slice| array(slice, "/endpoints"));
             let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false);
