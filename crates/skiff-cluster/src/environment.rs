@@ -51,6 +51,7 @@ impl Cluster {
         } else {
             format!("The nodes no longer use the proxy {before}, which does not answer")
         });
+        self.provider().end_relays()?;
         self.update(|record| record.proxies = wanted)
     }
 }

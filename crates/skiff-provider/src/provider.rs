@@ -186,6 +186,9 @@ pub trait Provider: Send + Sync {
     /// Returns the `host:port` that they dial. Called after [`Provider::prepare`].
     fn relay_to_host(&self, service: SocketAddr) -> Result<String>;
 
+    /// Undoes every [`Provider::relay_to_host`] of a stopped cluster.
+    fn end_relays(&self) -> Result<()>;
+
     /// Saves the files of all nodes, which are stopped, under the new directory `to`.
     fn save(&self, to: &Path) -> Result<()>;
 

@@ -108,13 +108,15 @@ impl<'a> Node<'a> {
         let is_large =
             |image: &ArchivedImage| image.layers.iter().map(|layer| layer.size).sum::<u64>() > UNPACK_ABOVE;
         let can_unpack = images.iter().all(|image| image.platform.is_linux_on(architecture));
-        let unpacking: &[&str] = match snapshotter {
-            Some(snapshotter) if can_unpack && images.iter().any(is_large) => &["--snapshotter", snapshotter],
-            _ => &["--no-unpack"],
+        let unpacking = match snapshotter {
+            Some(snapshotter) if can_unpack && images.iter().any(is_large) => {
+                [self.local("import")?, &["--snapshotter", snapshotter]].concat()
+            }
+            _ => vec!["--no-unpack"],
         };
         // This picks among the entries of an index. An image without one is imported whatever its platform.
         let platform = format!("linux/{architecture}");
-        let mut command = self.images(&[&["import", "--platform", &platform], unpacking, &["-"]])?;
+        let mut command = self.images(&[&["import", "--platform", &platform], &unpacking, &["-"]])?;
         Runner::new(self.reporter, LONG)
             .feed(&mut command, &|to| archive.write(images, blobs, to))
             .inspect_err(|_| self.collect_garbage())
@@ -165,11 +167,16 @@ impl<'a> Node<'a> {
         Runner::new(self.reporter, LONG).run(&mut self.command(&argv)?)
     }
 
+    /// The flag, which 1.6 lacks, that keeps ctr 2 from using the transfer service. That prints its progress into
+    /// an exported archive, and unpacks only for the default snapshotter.
+    fn local(&self, verb: &str) -> Result<&'static [&'static str]> {
+        let help = Runner::new(self.reporter, SHORT).output(&mut self.images(&[&[verb, "--help"]])?)?;
+        Ok(if help.contains("--local") { &["--local"] } else { &[] })
+    }
+
     /// Of an index, only the entry for the node's platform is exported.
     pub fn export(&self, names: &[&str], to: &File) -> Result<()> {
-        // Without this flag, which 1.6 lacks, containerd 2 prints its progress into the archive.
-        let help = Runner::new(self.reporter, SHORT).output(&mut self.images(&[&["export", "--help"]])?)?;
-        let local: &[&str] = if help.contains("--local") { &["--local"] } else { &[] };
+        let local = self.local("export")?;
         Runner::new(self.reporter, LONG).fill(&mut self.images(&[&["export"], local, &["-"], names])?, to)
     }
 }

@@ -307,6 +307,11 @@ impl Provider for Engine {
         self.change_host_access(address)
     }
 
+    fn end_relays(&self) -> Result<()> {
+        self.remove_helpers()?;
+        self.update_state(|state| state.relays.clear())
+    }
+
     fn relay_to_host(&self, service: SocketAddr) -> Result<String> {
         self.add_relay(service)
     }

@@ -319,6 +319,10 @@ impl Provider for Native {
         Ok(linked)
     }
 
+    fn end_relays(&self) -> Result<()> {
+        self.change(&self.dir.network(), |network: &mut Network| network.relays.clear())
+    }
+
     fn relay_to_host(&self, service: SocketAddr) -> Result<String> {
         self.change(&self.dir.network(), |network: &mut Network| {
             network.relays.retain(|known| known.port() != service.port());

@@ -51,7 +51,7 @@ fn every_help_has_examples_that_parse() {
             assert!(command.get_about().is_some(), "`{name}` has no description");
             for line in help.lines().filter(|line| line.starts_with(&format!("  {} ", root.get_name()))) {
                 let words = shlex::split(line).unwrap().into_iter();
-                let words = words.take_while(|word| !["|", ">", "<", "&&"].contains(&word.as_str()));
+                let words = words.take_while(|word| !["|", ">", "<", "&&", "2>&1"].contains(&word.as_str()));
                 if let Err(error) = root.clone().try_get_matches_from(words) {
                     assert!(!error.use_stderr(), "the example `{line}` is refused: {error}");
                 }
