@@ -136,7 +136,7 @@ fn a_certificate_near_its_end_is_renewed_and_a_failed_restore_changes_nothing() 
     assert!(days_left() > 300);
 
     cluster.kubectl(&["create", "configmap", "kept"]).ok();
-    host.sh("cd $XDG_DATA_HOME/skiff/clusters/test/snapshots/doomed/nodes; echo '{' >*/overlay/upper/etc/skiff/agent.conf").ok();
+    host.sh("cd $XDG_DATA_HOME/skiff/clusters/test/snapshots/doomed/nodes; echo '{' >*/overlay/upper/etc/containerd/config.toml").ok();
     cluster
         .skiff(&["snapshot", "restore", "doomed"])
         .deadline(seconds(900))
