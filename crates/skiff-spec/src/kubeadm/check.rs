@@ -5,20 +5,20 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::patch::{Selector, read_merge};
-use super::{Documents, Target, args, base};
+use super::{Documents, Target, Version, args, base};
 use crate::node::Facts;
-use crate::plan::{KubeadmPatches, Plan, ProviderKind, names};
+use crate::plan::{KubeadmPatches, NodePlan, Plan, ProviderKind, names};
 use crate::problems::nearest;
 
 /// Applies every node's patches to made-up facts. Returns a warning for each patch that has no effect.
 pub fn check(plan: &Plan, kubernetes_version: &str) -> Result<Vec<String>> {
-    let facts = Facts {
-        kubernetes_version: kubernetes_version.to_owned(),
-        addresses: vec![plan.networking.api_server_address],
-        ..Facts::default()
-    };
     let mut warnings = Vec::new();
     for node in plan.kubernetes_nodes() {
+        let facts = Facts {
+            kubernetes_version: version_in_tag(node).unwrap_or(kubernetes_version).to_owned(),
+            addresses: vec![plan.networking.api_server_address],
+            ..Facts::default()
+        };
         let target = Target::new(plan, node, ProviderKind::Native, &facts)?;
         let generated = base::documents(target)?;
         let (patched, undone) = target.documents()?;
@@ -41,6 +41,12 @@ pub fn check(plan: &Plan, kubernetes_version: &str) -> Result<Vec<String>> {
         check_labels(registration).with_context(|| format!("in the `node-labels` of node {}", node.name))?;
     }
     Ok(warnings)
+}
+
+/// The version of a node whose image is named as `kindest/node:v1.36.1` is, with or without a digest.
+fn version_in_tag(node: &NodePlan) -> Option<&str> {
+    let (_, tag) = node.image.as_deref()?.split('@').next()?.rsplit_once(':')?;
+    (tag.starts_with('v') && tag.parse::<Version>().is_ok()).then_some(tag)
 }
 
 /// Each patch, by the name that messages call it.

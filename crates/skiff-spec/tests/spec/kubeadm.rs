@@ -222,6 +222,15 @@ fn a_patch_without_effect_gets_one_warning() {
 }
 
 #[test]
+fn patches_are_checked_against_the_version_in_an_images_tag() {
+    let patch = merge_patches(&["kind: ClusterConfiguration\napiVersion: kubeadm.k8s.io/v1beta4"]);
+    let warnings =
+        |image: &str| check(&planned(&format!("nodes: [{{image: '{image}'}}]\n{patch}")), V1BETA3).unwrap();
+    assert_eq!(warnings("kindest/node:v1.36.1"), [""; 0]);
+    assert_eq!(warnings("example.test/node:mine").len(), 1);
+}
+
+#[test]
 fn what_cannot_start_is_refused_early() {
     let label = "kind: InitConfiguration\nnodeRegistration: {kubeletExtraArgs: {node-labels: k8s.io/a=b}}";
     for (body, message) in [

@@ -1,15 +1,4 @@
-# The pod network needs no objects, but kind creates whatever is here. CoreDNS 1.8 refuses kubeadm's Corefile.
+# The pod network needs no objects, but kind creates whatever is here. The published image has this one too.
 apiVersion: v1
-kind: ConfigMap
-metadata: {name: coredns-bench, namespace: kube-system}
-data:
-  Corefile: |
-    .:53 {
-        errors
-        health
-        ready
-        kubernetes cluster.local in-addr.arpa ip6.arpa
-        prometheus :9153
-        cache 30
-        reload
-    }
+kind: ServiceAccount
+metadata: {name: kindnet, namespace: kube-system}

@@ -1,7 +1,9 @@
 //! What every cluster must do, on every provider.
 
 mod access;
+mod comparison;
 mod extension;
+mod joining;
 mod outside;
 mod services;
 mod shape;
@@ -80,6 +82,9 @@ fn exercise(provider: Provider, workers: usize) {
         ],
     );
 
+    if workers > 1 {
+        joining::rejoin_by_hand(&cluster, &cluster.node("worker2"));
+    }
     cluster.delete();
     host.skiff(&["delete", "cluster", "--name=test"]).ok();
     assert_eq!(fs_err::read_to_string(kept).unwrap(), "from the host");

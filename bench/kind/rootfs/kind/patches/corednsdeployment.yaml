@@ -1,6 +1,0 @@
-spec:
-  template:
-    spec:
-      volumes:
-      - name: config-volume
-        configMap: {name: coredns-bench}
