@@ -107,6 +107,11 @@ impl Waiter<'_> {
         for component in ["kube-controller-manager", "kube-scheduler"] {
             self.until(&format!("a {component} to lead"), || {
                 let Some(lease) = client.get_opt(&format!("{LEASES}/{component}"))? else { return Ok(()) };
+                let pods = client.list(&format!("{SYSTEM_PODS}?labelSelector=component%3D{component}"))?;
+                let mut flags = pods.iter().flat_map(|pod| array(pod, "/spec/containers/0/command"));
+                if flags.any(|flag| flag == "--leader-elect=false") {
+                    return Ok(());
+                }
                 // The lease's time has a fraction, which sorts before the `Z` of a time without one.
                 let renewed = text(&lease, "/spec/renewTime");
                 let is_held = !text(&lease, "/spec/holderIdentity").is_empty();
