@@ -3,6 +3,7 @@
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -118,7 +119,11 @@ impl Home {
                     .is_ok_and(|now| file.metadata().is_ok_and(|held| held.ino() == now.ino()))
             };
             match file.file().try_lock() {
-                Ok(()) if is_current(&file) => return Ok(Some(Lock { held: file, dir })),
+                Ok(()) if is_current(&file) => {
+                    let held = Arc::new(file.into_file());
+                    skiff_provider::engine::share_lock(&held);
+                    return Ok(Some(Lock { held, dir }));
+                }
                 Ok(()) => {}
                 Err(std::fs::TryLockError::WouldBlock) => return Ok(None),
                 Err(std::fs::TryLockError::Error(error)) => {
@@ -152,7 +157,7 @@ impl Home {
 }
 
 pub(crate) struct Lock {
-    held: File,
+    held: Arc<std::fs::File>,
     dir: PathBuf,
 }
 
@@ -166,7 +171,7 @@ impl Lock {
 
     /// A standard input through which a child holds the lock for as long as it runs.
     pub fn share(&self) -> Result<Stdio> {
-        Ok(self.held.try_clone()?.into_file().into())
+        Ok(self.held.try_clone()?.into())
     }
 }
 

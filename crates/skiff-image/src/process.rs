@@ -27,11 +27,17 @@ pub type Feed<'a> = &'a (dyn Fn(&mut dyn Write) -> Result<()> + Sync);
 pub struct Runner<'a> {
     reporter: &'a dyn Reporter,
     patience: Duration,
+    lock: Option<&'a File>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(reporter: &'a dyn Reporter, patience: Duration) -> Self {
-        Self { reporter, patience }
+        Self { reporter, patience, lock: None }
+    }
+
+    /// A program that is not fed gets `lock` as its standard input, and so holds it for as long as it runs.
+    pub fn holding(self, lock: Option<&'a File>) -> Self {
+        Self { lock, ..self }
     }
 
     pub fn run(self, command: &mut Command) -> Result<()> {
@@ -66,7 +72,12 @@ impl<'a> Runner<'a> {
         let name = path.file_name().filter(|_| !path.starts_with("/proc"));
         let program = name.map_or("the command".into(), |name| name.to_string_lossy());
         let log = scratch_file()?;
-        command.stdin(feed.map_or_else(Stdio::null, |_| Stdio::piped())).stderr(log.try_clone()?);
+        let input = match (feed, self.lock) {
+            (Some(_), _) => Stdio::piped(),
+            (None, Some(lock)) => lock.try_clone()?.into(),
+            (None, None) => Stdio::null(),
+        };
+        command.stdin(input).stderr(log.try_clone()?);
         let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
         let (status, fed) = std::thread::scope(|scope| {
             let input = feed.zip(child.stdin.take());

@@ -12,7 +12,7 @@ use skiff_image::process::{self, Feed, Runner};
 use skiff_spec::plan::ProviderKind;
 use skiff_spec::{Silent, parallel};
 
-use super::refusal;
+use super::{refusal, shared_lock};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Client {
@@ -121,7 +121,9 @@ impl Call {
     }
 
     fn with_runner<T>(mut self, run: impl FnOnce(Runner<'_>, &mut Command) -> Result<T>) -> Result<T> {
-        run(Runner::new(&Silent, self.deadline), &mut self.command)
+        // Podman would pass the lock on to the processes that it leaves running beside a container.
+        let lock = shared_lock::current().filter(|_| !self.client.is_podman());
+        run(Runner::new(&Silent, self.deadline).holding(lock.as_deref()), &mut self.command)
             .map_err(|error| refusal::explain(self.client, error))
     }
 }

@@ -11,6 +11,7 @@ mod network;
 mod probe;
 mod refusal;
 mod server;
+mod shared_lock;
 mod snapshot;
 mod state;
 mod swap;
@@ -35,6 +36,7 @@ pub use self::container::clusters;
 use self::container::{Container, Labels};
 pub(crate) use self::probe::{describe, run_once};
 pub(crate) use self::server::{architecture, client_proxies, remote_address};
+pub use self::shared_lock::share_lock;
 pub use self::state::ENGINE_STATE;
 use self::swap::Undo;
 use crate::{
