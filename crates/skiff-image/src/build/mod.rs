@@ -30,7 +30,7 @@ use crate::oci::Layer;
 use crate::store::{self, Image, Record, Store, Work};
 
 /// Raised whenever the same packages would give a different image, so that cached ones are built again.
-const RECIPE: u32 = 2;
+const RECIPE: u32 = 3;
 
 pub const SEARCH_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -78,10 +78,7 @@ impl SystemImages<'_> {
         for extension in fs_err::read_dir(self.root.join(&extensions))? {
             self.packer.take(&mut layer, extensions.join(extension?.file_name()))?;
         }
-        let wrapper = self.programs.join("iptables-wrapper");
-        fs_err::write(&wrapper, include_str!("iptables-wrapper.sh"))?;
-        crate::tree::set_mode(&wrapper, 0o755)?;
-        layer.mirror("usr/sbin/iptables-wrapper", &wrapper)?;
+        self.script(&mut layer, "usr/sbin/iptables-wrapper", include_str!("iptables-wrapper.sh"))?;
         for command in userland::iptables_commands() {
             layer.link(format!("usr/sbin/{command}"), "iptables-wrapper");
             for back_end in ["nft", "legacy"] {
@@ -90,6 +87,13 @@ impl SystemImages<'_> {
             }
         }
         Ok(layer)
+    }
+
+    fn script(&self, layer: &mut Layer, path: &str, text: &str) -> Result<()> {
+        let source = self.programs.join(path.replace('/', "-"));
+        fs_err::write(&source, text)?;
+        crate::tree::set_mode(&source, 0o755)?;
+        layer.mirror(path, &source)
     }
 
     fn etcd(&self, version: &str) -> Result<()> {
@@ -114,8 +118,10 @@ impl SystemImages<'_> {
     fn pause(&self) -> Result<()> {
         let (name, archive) = self.begin(ALL, "pause", &self.pause_tag)?;
         let mut layer = Layer::default();
-        self.packer.place(&mut layer, "pause", &self.root.join("usr/bin/catatonit"))?;
-        let runtime = json!({ "Entrypoint": ["/pause", "-P"], "User": "65535:65535" });
+        self.packer.place(&mut layer, "lib/pause", &self.root.join("usr/bin/catatonit"))?;
+        self.packer.place(&mut layer, "lib/busybox", &self.root.join("usr/bin/busybox"))?;
+        self.script(&mut layer, "pause", include_str!("pause.sh"))?;
+        let runtime = json!({ "Entrypoint": ["/pause"], "User": "65535:65535" });
         self.packer.write_layers(&name, runtime, &[&layer], &archive)
     }
 

@@ -79,8 +79,9 @@ pub fn kubeadm_commands(cluster: &Cluster) {
     assert!(expiry.contains("apiserver-kubelet-client") && !expiry.contains("MISSING"), "{expiry}");
     // Its health check gives a Job 15 seconds, which the other checks' load may use up.
     let version = kubeadm("version --output=short").ok();
-    let plan =
-        eventually(seconds(120), "an upgrade plan", || kubeadm(&format!("upgrade plan {version}")).attempt());
+    let plan = eventually(seconds(120), "an upgrade plan", || {
+        kubeadm(&format!("upgrade plan {}", version.trim())).attempt()
+    });
     assert!(plan.contains(&format!("Cluster version: {}", version.trim().trim_start_matches('v'))), "{plan}");
 }
 
