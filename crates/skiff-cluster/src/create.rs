@@ -113,20 +113,16 @@ pub(crate) fn build(home: &Home, options: &CreateOptions, reporter: &dyn Reporte
 
 /// Locks the name, and clears away what a killed `create` or `delete` left under it.
 fn claim_name(home: &Home, name: &str, reporter: &dyn Reporter) -> Result<Lock> {
-    let in_use = |phases: &[Phase]| {
-        anyhow::Ok(home.record(name)?.is_some_and(|record| phases.contains(&record.phase)))
+    let ensure_free = || {
+        let is_made =
+            home.record(name)?.is_some_and(|record| matches!(record.phase, Phase::Created | Phase::Retained));
+        ensure!(!is_made, NameTaken(name.to_owned()));
+        Ok(())
     };
-    let lock = match home.try_lock(name)? {
-        Some(lock) => lock,
-        None => {
-            ensure!(
-                !in_use(&[Phase::Creating, Phase::Created, Phase::Retained])?,
-                NameTaken(name.to_owned())
-            );
-            home.lock(name, reporter)?
-        }
-    };
-    ensure!(!in_use(&[Phase::Created, Phase::Retained])?, NameTaken(name.to_owned()));
+    ensure_free()?;
+    // The holder may be another `create`, or only a call to the engine that a killed one left running.
+    let lock = home.lock(name, reporter)?;
+    ensure_free()?;
     if let Some(record) = home.record(name)? {
         Cluster::with_record(home, record)?.destroy()?;
     }
