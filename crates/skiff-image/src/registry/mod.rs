@@ -4,6 +4,7 @@ mod cache;
 mod hosts;
 mod loaded;
 mod preloaded;
+mod referral;
 mod shelf;
 mod wire;
 
@@ -88,7 +89,13 @@ impl Registry {
             return wire::send_not_found(&mut stream);
         };
         let answered = self.look_up(&request, &mut stream).with_context(|| request.reference.to_string())?;
-        if answered { Ok(()) } else { wire::send_not_found(&mut stream) }
+        if answered {
+            return Ok(());
+        }
+        match referral::location(&self.hosts, &request) {
+            Some(location) => wire::send_redirect(&location, &mut stream),
+            None => wire::send_not_found(&mut stream),
+        }
     }
 
     /// Answers `request` if it can, and says whether it did.

@@ -103,6 +103,11 @@ impl Found<'_> {
     }
 }
 
+pub fn send_redirect(location: &str, to: &mut dyn Write) -> Result<()> {
+    let fields = format!("Location: {location}\r\nContent-Length: 0\r\nConnection: close");
+    Ok(to.write_all(format!("HTTP/1.1 307 Temporary Redirect\r\n{fields}\r\n\r\n").as_bytes())?)
+}
+
 /// The one answer after which containerd goes on to the next host without a complaint.
 pub fn send_not_found(to: &mut dyn Write) -> Result<()> {
     Ok(to.write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")?)

@@ -103,6 +103,8 @@ fn loopback_proxy(cluster: &Cluster) {
         .node_exec(NODE, "crictl pull far.example.test/app:1")
         .fails()
         .says("proxy saw CONNECT far.example.test:443");
+    // The node's own registry is asked first, and must not turn a failed connection into "not found".
+    cluster.node_exec(NODE, "crictl pull localhost:5001/app:1").fails().says("connection refused");
     let exceptions = cluster.node_exec(NODE, "printenv no_proxy").ok();
     for wanted in ["mine,", "10.96.0.0/16", "10.244.0.0/16", "192.168.", NODE, ".svc"] {
         assert!(exceptions.contains(wanted), "{wanted} is not in {exceptions}");
