@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::buffer::{SpareCapacity, spare_capacity};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, XattrFlags};
 
 /// Copies `from` to `to` with owners, modes, times, attributes, holes, hard links and overlay whiteouts.
@@ -117,12 +118,12 @@ fn attributes(from: &Path, to: &Path, metadata: &Metadata) -> std::io::Result<()
     if !metadata.is_symlink() {
         std::fs::set_permissions(to, PermissionsExt::from_mode(metadata.mode()))?;
     }
-    let names = match sized(|buffer| rustix::fs::llistxattr(from, buffer)) {
+    let names = match filled(|buffer| rustix::fs::llistxattr(from, buffer)) {
         Err(rustix::io::Errno::NOTSUP) => Vec::new(),
         listed => listed?,
     };
     for name in names.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
-        let value = sized(|buffer| rustix::fs::lgetxattr(from, name, buffer))?;
+        let value = filled(|buffer| rustix::fs::lgetxattr(from, name, buffer))?;
         let set = rustix::fs::lsetxattr(to, name, &value, XattrFlags::empty());
         // Security labels belong to the host's policy, which may refuse them.
         if !name.starts_with(b"security.") {
@@ -134,13 +135,10 @@ fn attributes(from: &Path, to: &Path, metadata: &Metadata) -> std::io::Result<()
     Ok(rustix::fs::utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
-/// What `read` gives. Called with an empty buffer, it returns the size that it needs.
-fn sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
-    let mut buffer = vec![0; read(&mut [])?];
-    if !buffer.is_empty() {
-        let length = read(&mut buffer)?;
-        buffer.truncate(length);
-    }
+/// What `read` gives: an attribute's value, or a list of names. The kernel allows neither more than 64 KiB.
+fn filled(read: impl Fn(SpareCapacity<'_, u8>) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
+    let mut buffer = Vec::with_capacity(64 << 10);
+    read(spare_capacity(&mut buffer))?;
     Ok(buffer)
 }
 
@@ -186,7 +184,7 @@ mod tests {
         copy(&from, &to, &|_| false).unwrap();
 
         for name in &names {
-            assert_eq!(sized(|buffer| rustix::fs::getxattr(&to, name, buffer)).unwrap(), [7; 5000]);
+            assert_eq!(filled(|buffer| rustix::fs::getxattr(&to, name, buffer)).unwrap(), [7; 5000]);
         }
     }
 
