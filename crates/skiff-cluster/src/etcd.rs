@@ -1,6 +1,6 @@
 //! The members of the control planes' etcd cluster.
 //!
-//! kubeadm adds each one, as a learner first. skiff reaches etcd through its JSON gateway from inside a node, which
+//! kubeadm adds each one, as a learner first. skiff reaches etcd over HTTPS from inside a node, which
 //! also works while the API server does not.
 
 use std::time::{Duration, Instant};
@@ -18,19 +18,14 @@ const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const PEER_PORT: u16 = 2380;
 const FORCE_NEW_CLUSTER: &str = "--force-new-cluster";
 /// How long a lone survivor asks for its peer's removal before it takes the peer for dead.
-const PEER_PATIENCE: Duration = Duration::from_secs(20);
+const PEER_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
 struct Member {
-    #[serde(rename = "ID")]
-    id: String,
+    id: u64,
     /// Empty until the member has started.
     #[serde(default)]
     name: String,
-    #[serde(rename = "peerURLs")]
-    peer_urls: Vec<String>,
-    #[serde(default, rename = "isLearner")]
-    is_learner: bool,
 }
 
 /// The etcd of one running control plane.
@@ -50,21 +45,17 @@ impl<'a> Etcd<'a> {
     pub fn advertise_by_name(&self) -> Result<()> {
         let members = self.members()?;
         let own = members.iter().find(|member| member.name == self.node).context("it is no member yet")?;
-        self.call("update", &json!({"ID": own.id, "peerURLs": [peer_url(self.node)]})).map(drop)
+        self.call("update", &json!({"ID": own.id.to_string(), "peerURLs": [peer_url(self.node)]})).map(drop)
     }
 
     /// Removes the member of the control plane `other`, however far it got in joining.
     pub fn remove(&self, waiter: &mut Waiter, other: &str) -> Result<()> {
-        let is_theirs = |member: &&Member| {
-            member.name == other
-                || member.peer_urls.contains(&peer_url(other))
-                || member.is_learner && member.name.is_empty()
-        };
+        let is_theirs = |member: &&Member| member.name == other || member.name.is_empty();
         let mut failing_since = None;
         waiter.until(&format!("etcd to give up the member {other}"), || {
             let members = self.members()?;
             let Some(member) = members.iter().find(is_theirs) else { return Ok(()) };
-            let Err(refusal) = self.call("remove", &json!({"ID": member.id})) else {
+            let Err(refusal) = self.call("remove", &json!({"ID": member.id.to_string()})) else {
                 bail!("it has been asked to");
             };
             // One of two members has no quorum, but it does have every write that was acknowledged.
@@ -78,7 +69,7 @@ impl<'a> Etcd<'a> {
             waiter.until("etcd to start as usual", || {
                 let running = self.cluster.run(self.node, &["pgrep", "--list-full", "--exact", "etcd"])?;
                 ensure!(!running.contains(FORCE_NEW_CLUSTER), "it still runs with {FORCE_NEW_CLUSTER}");
-                self.members().map(drop)
+                self.call("list", &json!({})).map(drop)
             })?;
         }
         Ok(())
@@ -100,27 +91,29 @@ impl<'a> Etcd<'a> {
         Ok(true)
     }
 
-    /// As this member knows them, which needs no quorum.
+    /// As this member tells its peers. Unlike its clients, they are answered also if it has started with no quorum.
     fn members(&self) -> Result<Vec<Member>> {
-        serde_json::from_value(self.call("list", &json!({}))?["members"].take())
-            .context("etcd listed no members")
+        let listed = self.curl(&[&format!("{}/members", peer_url(self.node))])?;
+        serde_json::from_value(listed).context("etcd listed no members")
     }
 
     fn call(&self, verb: &str, request: &Value) -> Result<Value> {
-        let (url, body) = (format!("https://localhost:2379/v3/cluster/member/{verb}"), request.to_string());
-        #[rustfmt::skip]
-        let curl = [
-            "curl", "--silent", "--show-error", "--max-time", "10", "--noproxy", "*",
-            "--cacert", "/etc/kubernetes/pki/etcd/ca.crt",
-            "--cert", "/etc/kubernetes/pki/etcd/healthcheck-client.crt",
-            "--key", "/etc/kubernetes/pki/etcd/healthcheck-client.key",
-            "--data", &body, &url,
-        ];
-        let printed = self.cluster.run(self.node, &curl)?;
-        let answer: Value =
-            serde_json::from_str(&printed).with_context(|| format!("etcd answered {printed:?}"))?;
+        let url = format!("https://localhost:2379/v3/cluster/member/{verb}");
+        let answer = self.curl(&["--data", &request.to_string(), &url])?;
         ensure!(answer["code"].is_null(), "etcd refuses: {}", answer["message"]);
         Ok(answer)
+    }
+
+    fn curl(&self, request: &[&str]) -> Result<Value> {
+        #[rustfmt::skip]
+        let curl = [
+            "curl", "--silent", "--show-error", "--http1.1", "--max-time", "8", "--noproxy", "*",
+            "--cacert", "/etc/kubernetes/pki/etcd/ca.crt",
+            "--cert", "/etc/kubernetes/pki/etcd/peer.crt",
+            "--key", "/etc/kubernetes/pki/etcd/peer.key",
+        ];
+        let printed = self.cluster.run(self.node, &[&curl, request].concat())?;
+        serde_json::from_str(&printed).with_context(|| format!("etcd answered {printed:?}"))
     }
 }
 
