@@ -8,15 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skiff_provider::NodeFile;
-use skiff_spec::yaml;
 
 use crate::Cluster;
 use crate::wait::Waiter;
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const PEER_PORT: u16 = 2380;
-const FORCE_NEW_CLUSTER: &str = "--force-new-cluster";
+const FORCE_NEW_CLUSTER: &str = include_str!("force-new-cluster.sh");
 /// How long a lone survivor asks for its peer's removal before it takes the peer for dead.
 const PEER_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -61,34 +59,14 @@ impl<'a> Etcd<'a> {
             // One of two members has no quorum, but it does have every write that was acknowledged.
             if members.len() == 2 && failing_since.get_or_insert_with(Instant::now).elapsed() > PEER_PATIENCE
             {
-                self.set_forced(true)?;
+                // In a session of its own it runs to its end, also if this command is killed.
+                self.cluster.run(
+                    self.node,
+                    &["setsid", "--wait", "bash", "-c", FORCE_NEW_CLUSTER, "bash", self.node],
+                )?;
             }
             Err(refusal)
-        })?;
-        if self.set_forced(false)? {
-            waiter.until("etcd to start as usual", || {
-                let running = self.cluster.run(self.node, &["pgrep", "--list-full", "--exact", "etcd"])?;
-                ensure!(!running.contains(FORCE_NEW_CLUSTER), "it still runs with {FORCE_NEW_CLUSTER}");
-                self.call("list", &json!({})).map(drop)
-            })?;
-        }
-        Ok(())
-    }
-
-    /// Adds or removes the flag with which etcd forgets all other members. Returns whether that was a change.
-    fn set_forced(&self, forced: bool) -> Result<bool> {
-        let mut pod = yaml::parse(&self.cluster.run(self.node, &["cat", MANIFEST])?)?;
-        let command = pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
-        let command = command.with_context(|| format!("{MANIFEST} has no command"))?;
-        if command.iter().any(|flag| flag == FORCE_NEW_CLUSTER) == forced {
-            return Ok(false);
-        }
-        command.retain(|flag| flag != FORCE_NEW_CLUSTER);
-        command.extend(forced.then(|| FORCE_NEW_CLUSTER.into()));
-        let manifest =
-            NodeFile { path: MANIFEST.into(), mode: 0o600, contents: yaml::to_string(&pod)?.into() };
-        self.cluster.provider().write_files(self.node, &[manifest])?;
-        Ok(true)
+        })
     }
 
     /// As this member tells its peers. Unlike its clients, they are answered also if it has started with no quorum.
