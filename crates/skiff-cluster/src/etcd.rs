@@ -52,7 +52,12 @@ impl<'a> Etcd<'a> {
         let mut failing_since = None;
         waiter.until(&format!("etcd to give up the member {other}"), || {
             let members = self.members()?;
-            let Some(member) = members.iter().find(is_theirs) else { return Ok(()) };
+            let Some(member) = members.iter().find(is_theirs) else {
+                // An etcd that has only just started lists too few, and serves no client until it has caught up.
+                self.call("list", &json!({}))?;
+                ensure!(!self.members()?.iter().any(|member| is_theirs(&member)), "it is still a member");
+                return Ok(());
+            };
             let Err(refusal) = self.call("remove", &json!({"ID": member.id.to_string()})) else {
                 bail!("it has been asked to");
             };
