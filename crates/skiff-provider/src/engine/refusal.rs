@@ -78,7 +78,7 @@ pub fn says(error: &Error, fragments: &[&str]) -> bool {
 
 /// Whether the engine answered that the object does not exist.
 pub fn says_missing(error: &Error) -> bool {
-    let missing = ["no such container", "no such network", "network not found"];
+    let missing = ["no such container", "no such network", "network not found", "no such volume"];
     let docker_network = says(error, &["from daemon: network "]) && says(error, &[" not found"]);
     docker_network || says(error, &missing)
 }
