@@ -78,7 +78,14 @@ pub fn says(error: &Error, fragments: &[&str]) -> bool {
 
 /// Whether the engine answered that the object does not exist.
 pub fn says_missing(error: &Error) -> bool {
-    let missing = ["no such container", "no such network", "network not found", "no such volume"];
+    let missing = [
+        "no such container",
+        "no such network",
+        "network not found",
+        "no such volume",
+        "no such image",
+        "image not known",
+    ];
     let docker_network = says(error, &["from daemon: network "]) && says(error, &[" not found"]);
     docker_network || says(error, &missing)
 }
