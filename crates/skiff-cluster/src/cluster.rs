@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use skiff_image::process::{Runner, SHORT};
 use skiff_kube::{Client, Credentials};
+use skiff_process::{Reporter, Silent};
+use skiff_process::{Runner, SHORT};
 use skiff_provider::stored::Stored;
 use skiff_provider::{Exec, NodeState, Provider, Terminal};
+use skiff_spec::layout;
 use skiff_spec::node::Status;
-use skiff_spec::plan::{Flavor, NodePlan};
-use skiff_spec::{Reporter, Silent, layout};
+use skiff_spec::plan::NodePlan;
 
 use crate::home::Lock;
 use crate::pki::Pki;
@@ -46,20 +47,13 @@ impl State {
     }
 }
 
-/// The names of a cluster's kubeconfig entries: cluster, user and context.
-pub(crate) fn kubeconfig_names(flavor: Flavor, name: &str) -> [String; 3] {
-    let context = flavor.context_name(name);
-    let cluster = if flavor == Flavor::Microk8s { format!("{context}-cluster") } else { context.clone() };
-    [cluster, context.clone(), context]
-}
-
 impl Cluster {
     pub fn open(home: &Home, name: &str) -> Result<Self> {
         Self::with_record(home, stored_record(home, name)?)
     }
 
     pub(crate) fn with_record(home: &Home, record: Record) -> Result<Self> {
-        let provider = providers::open(home, record.provider, &record.plan.name, record.plan.flavor)?;
+        let provider = providers::open(home, record.provider, &record.plan.name, &record.plan.naming)?;
         Ok(Self { dir: home.cluster_dir(&record.plan.name)?, home: home.clone(), record, provider })
     }
 
@@ -132,8 +126,12 @@ impl Cluster {
 
     pub fn kubeconfig(&self, internal: bool) -> Result<Value> {
         self.ensure_finished()?;
-        let [cluster, user, context] = kubeconfig_names(self.record.plan.flavor, self.name());
-        Ok(self.credentials(internal)?.to_kubeconfig(&cluster, &user, &context))
+        let naming = &self.record.plan.naming;
+        Ok(self.credentials(internal)?.to_kubeconfig(
+            &naming.kubeconfig_cluster,
+            &naming.context,
+            &naming.context,
+        ))
     }
 
     /// A client that passes authorisation before any role has been bound.

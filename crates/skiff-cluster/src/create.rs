@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_image::{Wanted, host_architecture};
+use skiff_process::parallel::in_parallel;
+use skiff_process::{Reporter, step};
 use skiff_provider::stored::Stored;
 use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider};
-use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{Plan, ProviderKind};
-use skiff_spec::{Reporter, step};
 
 use crate::home::Lock;
 use crate::node_files::NodeFiles;
@@ -25,6 +25,8 @@ pub struct CreateOptions {
     /// Where the config asks for each host port, for the error if one is taken.
     pub port_sources: BTreeMap<u16, String>,
     pub provider: Option<ProviderKind>,
+    /// Without a `provider`, engines are tried before the native one.
+    pub prefers_engine: bool,
     pub kubernetes_version: Option<String>,
     /// containerd's snapshotter; else each node probes for one.
     pub snapshotter: Option<String>,
@@ -90,8 +92,8 @@ pub fn create(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> 
 pub(crate) fn build(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<Cluster> {
     let keys = std::thread::Builder::new().spawn(Pki::generate)?;
     let mut plan = options.plan.clone();
-    let kind = providers::choose(home, options.provider, &plan, reporter)?;
-    let provider = providers::open(home, kind, &plan.name, plan.flavor)?;
+    let kind = providers::choose(home, options.provider, options.prefers_engine, &plan, reporter)?;
+    let provider = providers::open(home, kind, &plan.name, &plan.naming)?;
     // Another tool, or another machine on the same engine, may have made nodes under this name.
     ensure!(provider.list()?.is_empty(), NameTaken(plan.name.clone()));
     ports::assign(&mut plan, kind, &options.port_sources)?;
@@ -240,7 +242,7 @@ fn give_up(
     reporter: &dyn Reporter,
 ) -> anyhow::Error {
     let error = if reporter.interrupted() {
-        anyhow::anyhow!("interrupted")
+        skiff_process::Interrupted.into()
     } else {
         diagnosis::explain_failure(&cluster, error, reporter)
     };

@@ -5,50 +5,56 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use skiff_kube::kubeconfig;
+use skiff_process::Reporter;
 use skiff_provider::engine::{ENGINE_STATE, Engine};
 use skiff_provider::stored::NewerFormat;
 use skiff_provider::{Machine, Provider};
-use skiff_spec::Reporter;
-use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::plan::{Naming, ProviderKind};
 
-use crate::cluster::kubeconfig_names;
 use crate::{Cluster, Home, Phase, Record, providers};
 
-/// Deletes the cluster if there is one, and returns the names of the nodes that it had.
-///
-/// Under the name of another tool, only that tool's clusters are seen.
-pub fn delete(
-    home: &Home,
-    name: &str,
-    flavor: Flavor,
-    kubeconfig: Option<&Path>,
-    reporter: &dyn Reporter,
-) -> Result<Vec<String>> {
-    let _lock = home.cluster_dir(name)?.exists().then(|| home.lock(name, reporter)).transpose()?;
+pub struct DeleteOptions<'a> {
+    /// The names that the caller would have given the cluster.
+    pub naming: Naming,
+    /// Those that it may have instead, for when its record is lost.
+    pub other_namings: &'a [Naming],
+    /// Otherwise a cluster of another owner is left alone.
+    pub any_owner: bool,
+    /// Remove the kubeconfig's entries also without a cluster, although they may be those of another home.
+    pub always_forget: bool,
+    pub kubeconfig: Option<&'a Path>,
+}
+
+/// Deletes the cluster if there is one.
+pub fn delete(home: &Home, name: &str, options: &DeleteOptions<'_>, reporter: &dyn Reporter) -> Result<()> {
+    let dir = home.cluster_dir(name)?;
+    let _lock = dir.exists().then(|| home.lock(name, reporter)).transpose()?;
     match home.record(name) {
-        Ok(Some(record)) if flavor == Flavor::Skiff || flavor == record.plan.flavor => {
-            return delete_recorded(home, record, kubeconfig);
+        Ok(Some(record)) if options.any_owner || record.plan.naming.owner == options.naming.owner => {
+            return delete_recorded(home, record, options.kubeconfig);
         }
-        Ok(Some(_other_tools)) => return Ok(Vec::new()),
+        Ok(Some(_of_another_owner)) => return Ok(()),
         Err(error) if error.is::<NewerFormat>() => return Err(error),
         Ok(None) | Err(_) => {}
     }
-    let dir = home.cluster_dir(name)?;
     let had_files = std::fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some());
-    let mut flavors =
-        if dir.join(ENGINE_STATE).exists() { delete_from_engines(home, name)? } else { Vec::new() };
+    let mut namings = Vec::new();
+    if dir.join(ENGINE_STATE).exists() {
+        namings = delete_from_engines(home, name, options.other_namings)?;
+    }
     if had_files {
-        delete_leftovers(home, name, flavor)?;
+        delete_leftovers(home, name)?;
     }
-    // Without files, entries of this name belong to a cluster in another home. kind removes them regardless.
-    if had_files || flavor == Flavor::Kind {
-        flavors.push(flavor);
+    if had_files || options.always_forget {
+        namings.push(&options.naming);
     }
-    flavors.into_iter().try_for_each(|flavor| forget(flavor, name, kubeconfig)).map(|()| Vec::new())
+    namings.into_iter().try_for_each(|naming| {
+        kubeconfig::remove(options.kubeconfig, &naming.kubeconfig_cluster, &naming.context, &naming.context)
+    })
 }
 
-/// Deletes the containers of a cluster whose record is lost, and returns the flavors under which it found any.
-fn delete_from_engines(home: &Home, name: &str) -> Result<Vec<Flavor>> {
+/// Deletes the containers of a cluster whose record is lost, and returns the names under which it found any.
+fn delete_from_engines<'a>(home: &Home, name: &str, namings: &'a [Naming]) -> Result<Vec<&'a Naming>> {
     let (mut found, mut silent) = (Vec::new(), Vec::new());
     for kind in
         [ProviderKind::Docker, ProviderKind::Podman].into_iter().filter(|&kind| Machine(kind).is_installed())
@@ -57,11 +63,11 @@ fn delete_from_engines(home: &Home, name: &str) -> Result<Vec<Flavor>> {
             silent.push(format!("{}: {error:#}", kind.name()));
             continue;
         }
-        for flavor in [Flavor::Skiff, Flavor::Kind, Flavor::Microk8s] {
-            let engine = Engine::open(kind, providers::site(home, name, flavor)?)?;
+        for naming in namings {
+            let engine = Engine::open(kind, providers::site(home, name, naming)?)?;
             if engine.has_cluster()? {
                 engine.delete()?;
-                found.push(flavor);
+                found.push(naming);
             }
         }
     }
@@ -73,8 +79,7 @@ fn delete_from_engines(home: &Home, name: &str) -> Result<Vec<Flavor>> {
     Ok(found)
 }
 
-fn delete_recorded(home: &Home, record: Record, kubeconfig: Option<&Path>) -> Result<Vec<String>> {
-    let nodes = record.plan.nodes.iter().map(|node| node.name.clone()).collect();
+fn delete_recorded(home: &Home, record: Record, kubeconfig: Option<&Path>) -> Result<()> {
     let mut cluster = Cluster::with_record(home, record)?;
     let forgotten =
         [kubeconfig, cluster.record.kubeconfig.as_deref().or(kubeconfig)].map(|file| cluster.forget(file));
@@ -82,20 +87,14 @@ fn delete_recorded(home: &Home, record: Record, kubeconfig: Option<&Path>) -> Re
     forgotten
         .into_iter()
         .collect::<Result<()>>()
-        .context("the cluster was deleted, but not its kubeconfig entries")?;
-    Ok(nodes)
-}
-
-fn forget(flavor: Flavor, name: &str, file: Option<&Path>) -> Result<()> {
-    let [cluster, user, context] = kubeconfig_names(flavor, name);
-    kubeconfig::remove(file, &cluster, &user, &context)
+        .context("the cluster was deleted, but not its kubeconfig entries")
 }
 
 /// Ends the native nodes in a cluster's directory, if it has any, and then clears it.
-pub(crate) fn delete_leftovers(home: &Home, name: &str, flavor: Flavor) -> Result<()> {
+pub(crate) fn delete_leftovers(home: &Home, name: &str) -> Result<()> {
     // Where there is no native provider, any other can remove files.
     let kind = if cfg!(target_os = "linux") { ProviderKind::Native } else { ProviderKind::Docker };
-    let provider = providers::open(home, kind, name, flavor)?;
+    let provider = providers::open(home, kind, name, &Naming::new(name))?;
     if kind == ProviderKind::Native {
         provider.delete()?;
     }
@@ -115,9 +114,9 @@ fn empty(dir: &Path, provider: &dyn Provider) -> Result<()> {
 impl Cluster {
     /// Removes the cluster's entries, but not those of a cluster with the same name in another home.
     fn forget(&self, file: Option<&Path>) -> Result<()> {
-        let [cluster, user, context] = kubeconfig_names(self.record.plan.flavor, self.name());
+        let Naming { kubeconfig_cluster, context, .. } = &self.record.plan.naming;
         let ca = self.pki().ok().map(|pki| BASE64_STANDARD.encode(pki.ca.cert));
-        kubeconfig::remove_signed_by(ca.as_deref(), file, &cluster, &user, &context)
+        kubeconfig::remove_signed_by(ca.as_deref(), file, kubeconfig_cluster, context, context)
     }
 
     /// Removes the nodes and the cluster's files. The caller holds the lock.

@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use ipnet::IpNet;
 use skiff_image::registry::CACHE_SIZE_VARIABLE;
+use skiff_process::Reporter;
 use skiff_provider::{Machine, NodeState};
+use skiff_spec::layout;
 use skiff_spec::plan::ProviderKind;
-use skiff_spec::{Reporter, layout};
 
 use crate::Cluster;
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fs_err::File;
+use skiff_process::Reporter;
 use skiff_provider::stored::Stored;
-use skiff_spec::Reporter;
 
 use crate::Record;
 
@@ -140,8 +140,8 @@ impl Home {
             if let Some(lock) = self.try_lock(name)? {
                 return Ok(lock);
             }
-            ensure!(!reporter.interrupted(), "interrupted");
-            skiff_spec::deadline::check()
+            reporter.check_interrupt()?;
+            skiff_process::deadline::check()
                 .with_context(|| format!("another skiff command is still changing cluster {name:?}"))?;
             ensure!(
                 start.elapsed() < LOCK_LIMIT,

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use skiff_kube::Client;
+use skiff_process::parallel::in_parallel;
 use skiff_provider::NodeFile;
-use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{NodePlan, Role};
 use skiff_spec::{layout, yaml};
 

@@ -31,7 +31,7 @@ mod wait;
 
 pub use cluster::{Cluster, State};
 pub use create::{CreateOptions, NameTaken, create, preflight};
-pub use delete::delete;
+pub use delete::{DeleteOptions, delete};
 pub use home::Home;
 pub use pki::CertificateInfo;
 pub use record::{AddedPort, Phase, Record};

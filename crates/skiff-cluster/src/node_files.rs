@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use skiff_process::Reporter;
 use skiff_provider::NodeFile;
 use skiff_spec::node::NodeSpec;
 use skiff_spec::plan::{NodePlan, Role};
-use skiff_spec::{Reporter, layout, yaml};
+use skiff_spec::{layout, yaml};
 
 use crate::pki::{Identity, Pki};
 use crate::{Cluster, Phase, environment};

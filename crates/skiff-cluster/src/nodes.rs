@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use skiff_kube::object::{array, name, resource_version};
+use skiff_process::{Reporter, step};
 use skiff_provider::{NewNode, NodeState};
+use skiff_spec::layout;
 use skiff_spec::node::JOINING_TAINT;
 use skiff_spec::plan::{NodePlan, NodeSize, Role};
-use skiff_spec::{Reporter, layout, step};
 
 use crate::etcd::Etcd;
 use crate::node_files::NodeFiles;

@@ -12,9 +12,9 @@ use rsa::pkcs1::EncodeRsaPrivateKey;
 use rsa::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
 use serde::{Deserialize, Serialize};
 use skiff_kube::Credentials;
+use skiff_process::parallel::map_in_parallel;
 use skiff_provider::stored::Stored;
 use skiff_spec::layout;
-use skiff_spec::parallel::map_in_parallel;
 use time::{Duration, OffsetDateTime};
 
 use crate::Cluster;

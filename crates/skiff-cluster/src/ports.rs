@@ -5,9 +5,10 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
+use skiff_process::Reporter;
 use skiff_provider::Machine;
+use skiff_spec::Fault;
 use skiff_spec::plan::{Plan, PortMapping, Protocol, ProviderKind};
-use skiff_spec::{Fault, Reporter};
 
 use crate::record::AddedPort;
 use crate::{Cluster, diagnosis};

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use skiff_process::parallel::in_parallel;
+use skiff_process::{Reporter, step};
 use skiff_provider::{NodeFile, NodeState};
-use skiff_spec::parallel::in_parallel;
+use skiff_spec::layout;
 use skiff_spec::plan::NodePlan;
-use skiff_spec::{Reporter, layout, step};
 
 use crate::node_files::NodeFiles;
 use crate::wait::{self, Waiter};

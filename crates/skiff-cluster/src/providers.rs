@@ -1,29 +1,30 @@
 //! Opening and choosing providers.
 
 use anyhow::{Context, Result};
+use skiff_process::Reporter;
 use skiff_provider::{Machine, Provider, Site};
-use skiff_spec::Reporter;
-use skiff_spec::plan::{Flavor, Plan, ProviderKind};
+use skiff_spec::plan::{Naming, Plan, ProviderKind};
 
 use crate::{Home, diagnosis};
 
-pub fn site(home: &Home, name: &str, flavor: Flavor) -> Result<Site> {
+pub fn site(home: &Home, name: &str, naming: &Naming) -> Result<Site> {
     Ok(Site {
         name: name.to_owned(),
-        flavor,
+        naming: naming.clone(),
         dir: home.cluster_dir(name)?,
         cache: home.cache_dir().to_owned(),
     })
 }
 
-pub fn open(home: &Home, kind: ProviderKind, name: &str, flavor: Flavor) -> Result<Box<dyn Provider>> {
-    Machine(kind).open(site(home, name, flavor)?)
+pub fn open(home: &Home, kind: ProviderKind, name: &str, naming: &Naming) -> Result<Box<dyn Provider>> {
+    Machine(kind).open(site(home, name, naming)?)
 }
 
 /// The provider that was asked for, else the first whose probes pass.
 pub fn choose(
     home: &Home,
     asked: Option<ProviderKind>,
+    prefers_engine: bool,
     plan: &Plan,
     reporter: &dyn Reporter,
 ) -> Result<ProviderKind> {
@@ -31,7 +32,7 @@ pub fn choose(
     let candidates = match asked {
         Some(kind) => vec![kind],
         None if !cfg!(target_os = "linux") => vec![Docker, Podman],
-        None if plan.flavor == Flavor::Kind => vec![Docker, Podman, Native],
+        None if prefers_engine => vec![Docker, Podman, Native],
         None => vec![Native, Docker, Podman],
     };
     let mut failures = Vec::new();

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use skiff_kube::object::{array, condition, has_condition, name, namespace, text};
 use skiff_kube::{Client, selector, url};
+use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
 use skiff_spec::node::Status;
-use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{NodePlan, Role};
 
 use crate::record::DnsProbe;

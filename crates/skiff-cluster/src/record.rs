@@ -37,7 +37,8 @@ pub struct Record {
 }
 
 impl Stored for Record {
-    const FORMAT: u64 = 1;
+    const MIGRATIONS: &[skiff_provider::stored::Migration] =
+        &[|file| crate::record::name_plan(file, "/plan")];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,4 +66,26 @@ pub struct AddedPort {
 /// The time, in RFC 3339 as records and Kubernetes write it.
 pub(crate) fn now() -> String {
     humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
+}
+
+/// Version 1 stored the name of the tool that made a cluster, and version 2 stores what that stood for.
+pub(crate) fn name_plan(file: &mut serde_json::Value, pointer: &str) -> anyhow::Result<()> {
+    use anyhow::Context;
+    let plan = file.pointer_mut(pointer).context("it has no plan")?;
+    let (owner, name) = plan["flavor"].as_str().zip(plan["name"].as_str()).context("it has no name")?;
+    let (is_kind, is_microk8s) = (owner == "kind", owner == "microk8s");
+    let context = if is_microk8s && name == owner { name.to_owned() } else { format!("{owner}-{name}") };
+    let labels = if is_kind { "io.x-k8s.kind" } else { "skiff" };
+    plan["naming"] = serde_json::json!({
+        "owner": owner,
+        "context": context,
+        "kubeconfigCluster": if is_microk8s { format!("{context}-cluster") } else { context.clone() },
+        "clusterLabel": format!("{labels}.cluster"),
+        "roleLabel": format!("{labels}.role"),
+        "network": if is_kind { "kind" } else { "skiff" },
+        "networkVariablePrefix": if is_kind { "KIND_EXPERIMENTAL" } else { "SKIFF" },
+    });
+    let networking = plan["networking"].as_object_mut().context("it has no networking")?;
+    networking.insert("inDaemonSet".into(), is_kind.into());
+    Ok(())
 }

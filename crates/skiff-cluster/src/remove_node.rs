@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use skiff_kube::object::{array, name, namespace, text};
 use skiff_kube::{Client, url};
+use skiff_process::{Reporter, deadline, step};
 use skiff_provider::NodeState;
 use skiff_spec::plan::{NodePlan, Role};
-use skiff_spec::{Reporter, deadline, step};
 
 use crate::volumes::NodeVolume;
 use crate::wait::{self, Waiter};

@@ -5,8 +5,8 @@
 //! What was set aside is removed once the restored cluster works; if that fails, it becomes a snapshot.
 
 use anyhow::{Result, ensure};
+use skiff_process::{Reporter, deadline, step};
 use skiff_provider::stored::sync_parent;
-use skiff_spec::{Reporter, deadline, step};
 
 use crate::snapshot::{NODES, UNDO, check_name};
 use crate::{Cluster, Grace, Snapshot, wait};

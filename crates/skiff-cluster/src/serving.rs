@@ -13,8 +13,9 @@ use skiff_kube::object::{
     array, condition, has_condition, is_terminating, label, name, namespace, text, uid,
 };
 use skiff_kube::{Client, selector};
-use skiff_spec::parallel::map_in_parallel;
-use skiff_spec::{Reporter, deadline, layout, step};
+use skiff_process::parallel::map_in_parallel;
+use skiff_process::{Reporter, deadline, step};
+use skiff_spec::layout;
 
 use crate::Cluster;
 use crate::wait::DEFAULT_TIMEOUT;
@@ -54,7 +55,7 @@ impl Cluster {
             };
             let mut missing = None;
             while let Err(error) = look() {
-                ensure!(!reporter.interrupted(), "interrupted");
+                reporter.check_interrupt()?;
                 if let Err(bound) = deadline::check() {
                     bail!("the cluster runs, but skiff {bound}: {:#}", missing.unwrap_or(error));
                 }

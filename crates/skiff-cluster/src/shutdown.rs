@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use skiff_image::process::Runner;
+use skiff_process::Runner;
+use skiff_process::parallel::map_in_parallel;
+use skiff_process::{Reporter, deadline, step};
 use skiff_provider::{Exec, NodeState, Terminal};
-use skiff_spec::parallel::map_in_parallel;
+use skiff_spec::layout;
 use skiff_spec::plan::{NodePlan, Role};
 use skiff_spec::shutdown::{DEFAULT_GRACE, Stage};
-use skiff_spec::{Reporter, deadline, layout, step};
 
 use crate::Cluster;
 

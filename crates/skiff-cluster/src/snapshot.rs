@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use skiff_process::{Reporter, step};
 use skiff_provider::stored::{Stored, sync_parent};
-use skiff_spec::{Reporter, step};
 
 use crate::{Cluster, Grace, Record, record};
 
@@ -29,7 +29,8 @@ pub struct Snapshot {
 }
 
 impl Stored for Snapshot {
-    const FORMAT: u64 = 1;
+    const MIGRATIONS: &[skiff_provider::stored::Migration] =
+        &[|file| crate::record::name_plan(file, "/record/plan")];
 }
 
 impl Cluster {

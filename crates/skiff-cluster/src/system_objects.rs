@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use skiff_kube::Client;
 use skiff_kube::object::name;
 use skiff_spec::node::Facts;
-use skiff_spec::plan::Flavor;
 use skiff_spec::yaml;
 
 use crate::Cluster;
@@ -31,7 +30,7 @@ impl Cluster {
         waiter
             .until("CoreDNS's configuration", || crate::dns::fit_corefile(client, &facts.images.coredns))?;
         let mut objects = yaml::parse_all(AGENT)?;
-        if plan.flavor == Flavor::Kind && !plan.networking.disable_default_cni {
+        if plan.networking.in_daemon_set && !plan.networking.disable_default_cni {
             let mut kindnet = yaml::parse(KINDNET)?;
             kindnet["spec"]["template"]["spec"]["containers"][0]["image"] =
                 facts.images.pause.as_str().into();

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use skiff_kube::Client;
-use skiff_spec::Reporter;
-use skiff_spec::deadline::{self, Bound};
+use skiff_process::Reporter;
+use skiff_process::deadline::{self, Bound};
 
 use crate::Cluster;
 use crate::diagnosis::Watch;
@@ -73,7 +73,7 @@ impl<'a> Waiter<'a> {
                 }
                 Err(error) => error,
             };
-            ensure!(!self.reporter.interrupted(), "interrupted");
+            self.reporter.check_interrupt()?;
             if let Err(bound) = deadline::check() {
                 // The deadline may have cut the last attempt short, so the one before it says more.
                 bail!("{bound}, waiting for {what}: {:#}", earlier.unwrap_or(last));

@@ -1,7 +1,7 @@
 //! The answer to "what went wrong?".
 
 use serde::Serialize;
-use skiff_spec::Fault;
+use skiff_spec::{Cause, Fault};
 
 /// The id for a healthy log.
 pub const NONE: &str = "none";
@@ -84,14 +84,14 @@ impl Diagnosis {
         let named = self.cause.id != NONE && self.cause.id != UNKNOWN;
         named.then(|| Fault {
             evidence: self.evidence.iter().map(|quote| format!("{}: {}", quote.file, quote.text)).collect(),
-            ..Fault::new(&self.cause.id, &self.cause.summary)
+            ..Fault::new(Cause::from_id(&self.cause.id).unwrap_or(Cause::Unknown), &self.cause.summary)
         })
     }
 
     /// Like [`Diagnosis::fault`], for a start that failed as `what` says.
     pub fn fault_of_start(&self, what: &str) -> Option<Fault> {
         // A busy machine makes etcd complain of its disk, and slowness is no fault.
-        let fault = self.fault().filter(|fault| fault.cause != "slow-disk")?;
+        let fault = self.fault().filter(|fault| fault.cause != Cause::SlowDisk)?;
         Some(Fault { detail: format!("{what}\n{}", fault.detail), ..fault })
     }
 }

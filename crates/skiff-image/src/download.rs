@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use crate::digest::{Digest, Hashing};
 use crate::http::Response;
@@ -30,13 +30,13 @@ pub fn download(
                 next_report = done + REPORT_EVERY;
                 reporter.detail(&format!("downloading {subject}: {}{total} MiB", done >> 20));
             }
-            ensure!(!reporter.interrupted(), "interrupted");
+            reporter.check_interrupt()?;
             Ok(())
         })
     };
     for attempt in 1..ATTEMPTS {
         let Err(error) = once() else { return Ok(()) };
-        ensure!(!reporter.interrupted(), "interrupted");
+        reporter.check_interrupt()?;
         reporter.debug(1, &format!("retrying {subject}: {error:#}"));
         std::thread::sleep(Duration::from_millis(300) * attempt);
     }

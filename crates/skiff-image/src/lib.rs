@@ -8,7 +8,6 @@ mod failure;
 mod http;
 mod loader;
 pub mod oci;
-pub mod process;
 mod reference;
 pub mod registry;
 mod remote;

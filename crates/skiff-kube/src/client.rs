@@ -158,7 +158,7 @@ impl Client {
         &self,
         request: Request<impl ureq::AsSendBody>,
     ) -> Result<ureq::http::Response<ureq::Body>, ureq::Error> {
-        let timeout = skiff_spec::deadline::cap(self.timeout);
+        let timeout = skiff_process::deadline::cap(self.timeout);
         self.agent.run(self.agent.configure_request(request).timeout_global(Some(timeout)).build())
     }
 }

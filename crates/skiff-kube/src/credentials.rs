@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use crate::object::{array, text};
@@ -38,6 +40,18 @@ impl Credentials {
             cert_pem: pem(user, "client-certificate", dir)?,
             key_pem: pem(user, "client-key", dir)?,
         })
+    }
+
+    /// The settings of a `kube` client that uses no proxy, and leaves retries to its caller.
+    pub fn to_config(&self) -> Result<kube::Config> {
+        let mut config = kube::Config::new(self.server.parse().context("the server is not a URL")?);
+        let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.ca_pem.as_bytes()).collect();
+        config.root_cert =
+            Some(roots.context("the CA is not PEM")?.iter().map(|root| root.to_vec()).collect());
+        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(&self.cert_pem));
+        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(&self.key_pem).into());
+        config.default_retry = false;
+        Ok(config)
     }
 
     /// A whole kubeconfig whose one context is current.

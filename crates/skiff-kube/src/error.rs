@@ -57,6 +57,12 @@ impl ApiError {
     }
 }
 
+impl From<kube::core::Status> for ApiError {
+    fn from(status: kube::core::Status) -> Self {
+        Self { code: status.code, reason: status.reason, message: status.message.trim().to_owned() }
+    }
+}
+
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (HTTP {})", self.message, self.code)

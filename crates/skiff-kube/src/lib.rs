@@ -2,7 +2,9 @@
 //!
 //! Objects are `serde_json::Value`s and are addressed by API path, such as `/api/v1/nodes/worker`.
 
+pub mod blocking;
 mod client;
+mod conditions;
 mod credentials;
 mod discovery;
 mod error;
@@ -15,6 +17,7 @@ pub mod url;
 mod watch;
 
 pub use client::Client;
+pub use conditions::{Condition, Conditions};
 pub use credentials::Credentials;
 pub use error::ApiError;
 pub use mirror::Mirror;

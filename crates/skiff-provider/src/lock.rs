@@ -4,7 +4,7 @@ use std::fs::TryLockError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use skiff_spec::deadline;
+use skiff_process::deadline;
 
 const LIMIT: Duration = Duration::from_secs(900);
 

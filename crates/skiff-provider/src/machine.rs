@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use skiff_image::process::{Runner, SHORT};
-use skiff_spec::Silent;
+use skiff_process::Silent;
+use skiff_process::{Runner, SHORT};
 use skiff_spec::plan::ProviderKind;
 
 use crate::engine::{self, Engine};
@@ -37,7 +37,7 @@ impl Machine {
 
     /// Whether the provider's program is there, running or not.
     pub fn is_installed(self) -> bool {
-        self.is_callers() || skiff_image::process::find(self.0.name()).is_some()
+        self.is_callers() || skiff_process::find(self.0.name()).is_some()
     }
 
     /// Succeeds if the machine answers, and runs Linux.

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use skiff_spec::Reporter;
-use skiff_spec::plan::{Flavor, NodePlan, Plan, PortMapping, Role};
+use skiff_process::Reporter;
+use skiff_spec::plan::{Naming, NodePlan, Plan, PortMapping, Role};
 
 /// The cluster that a provider is opened for.
 #[derive(Debug, Clone)]
 pub struct Site {
     pub name: String,
-    pub flavor: Flavor,
+    pub naming: Naming,
     /// The cluster's own directory; the provider may keep files in it.
     pub dir: PathBuf,
     /// skiff's cache directory, shared by all clusters.

@@ -8,9 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub type Migration = fn(&mut Value) -> Result<()>;
+
 pub trait Stored: Serialize + DeserializeOwned {
     /// The newest version of the format that this build reads, and the one that it writes.
-    const FORMAT: u64;
+    const FORMAT: u64 = Self::MIGRATIONS.len() as u64 + 1;
+    /// The first turns a document of version 1 into one of version 2, and so on.
+    const MIGRATIONS: &[Migration] = &[];
 
     /// `None` if there is no such file.
     fn load(path: &Path) -> Result<Option<Self>> {
@@ -19,12 +23,15 @@ pub trait Stored: Serialize + DeserializeOwned {
             read => read?,
         };
         let damaged = || format!("{} is damaged", path.display());
-        let document: Value = serde_json::from_slice(&bytes).with_context(damaged)?;
+        let mut document: Value = serde_json::from_slice(&bytes).with_context(damaged)?;
         let format = document["format"].as_u64().with_context(damaged)?;
         ensure!(
             format <= Self::FORMAT,
             NewerFormat { file: path.display().to_string(), format, known: Self::FORMAT }
         );
+        for migrate in Self::MIGRATIONS.iter().skip(format.saturating_sub(1) as usize) {
+            migrate(&mut document).with_context(damaged)?;
+        }
         serde_json::from_value(document).map(Some).with_context(damaged)
     }
 

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use crate::Cause;
+
 /// A failure with an id from the catalogue of causes.
 ///
 /// It travels inside an `anyhow::Error`; the command line finds it there and adds the catalogue's advice.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Fault {
-    /// The cause id, such as `port-in-use`.
-    pub cause: String,
+    pub cause: Cause,
     /// What is wrong on this host, in plain words.
     pub detail: String,
     /// Log lines or readings that show it.
@@ -21,8 +22,8 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub fn new(cause: &str, detail: impl Into<String>) -> Self {
-        Self { cause: cause.to_owned(), detail: detail.into(), evidence: Vec::new(), fix: None, logs: None }
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        Self { cause, detail: detail.into(), evidence: Vec::new(), fix: None, logs: None }
     }
 
     #[must_use]

@@ -14,34 +14,39 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-pub use self::build::Options;
+pub use self::build::{Defaults, Options};
 pub(crate) use self::size::milli_cpus;
 pub use self::size::{bytes, parse_cpus, parse_memory};
 
-/// The tool whose names and defaults a cluster has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Flavor {
-    Skiff,
-    Kind,
-    Microk8s,
+/// The names by which other programs find a cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Naming {
+    /// The tool that lists the cluster as its own. The names of its volumes in an engine start with this.
+    pub owner: String,
+    /// The kubeconfig's context and user.
+    pub context: String,
+    pub kubeconfig_cluster: String,
+    /// The labels of a node's container that hold its cluster's name and its role.
+    pub cluster_label: String,
+    pub role_label: String,
+    /// The engine's network that the nodes join.
+    pub network: String,
+    /// The variable `<prefix>_<ENGINE>_NETWORK` names another network.
+    pub network_variable_prefix: String,
 }
 
-impl Flavor {
-    /// The tool's name, which is also its default cluster's.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Skiff => "skiff",
-            Self::Kind => "kind",
-            Self::Microk8s => "microk8s",
-        }
-    }
-
-    /// What this tool calls `cluster` in a kubeconfig.
-    pub fn context_name(self, cluster: &str) -> String {
-        match self {
-            Self::Microk8s if cluster == self.name() => cluster.to_owned(),
-            _ => format!("{}-{cluster}", self.name()),
+impl Naming {
+    /// skiff's own names for the cluster `name`.
+    pub fn new(name: &str) -> Self {
+        Self {
+            owner: "skiff".into(),
+            context: format!("skiff-{name}"),
+            kubeconfig_cluster: format!("skiff-{name}"),
+            cluster_label: "skiff.cluster".into(),
+            role_label: "skiff.role".into(),
+            network: "skiff".into(),
+            network_variable_prefix: "SKIFF".into(),
         }
     }
 }
@@ -68,7 +73,8 @@ impl ProviderKind {
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub name: String,
-    pub flavor: Flavor,
+    #[serde(default)]
+    pub naming: Naming,
     /// Control planes in order, workers in order, then the API load balancer if there is one.
     pub nodes: Vec<NodePlan>,
     pub networking: Networking,
@@ -81,11 +87,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The name of the cluster's context, cluster and user in a kubeconfig.
-    pub fn context_name(&self) -> String {
-        self.flavor.context_name(&self.name)
-    }
-
     pub fn node(&self, name: &str) -> Option<&NodePlan> {
         self.nodes.iter().find(|node| node.name == name)
     }
@@ -222,6 +223,9 @@ pub struct Networking {
     /// The first one's family is the primary family of nodes.
     pub service_subnets: Vec<IpNet>,
     pub disable_default_cni: bool,
+    /// The pod network runs in the DaemonSet `kindnet`, and not in each node's agent.
+    #[serde(default)]
+    pub in_daemon_set: bool,
     pub kube_proxy_mode: ProxyMode,
     /// Absent: inherited from the host. Empty: none.
     pub dns_search: Option<Vec<String>>,

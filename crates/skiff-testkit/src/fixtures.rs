@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use skiff_image::{Image, Store};
-use skiff_spec::Silent;
+use skiff_process::Silent;
 
 /// The binary under test, which Cargo builds one directory above the test.
 pub fn skiff_binary() -> PathBuf {

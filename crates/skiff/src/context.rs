@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use skiff_cluster::{Cluster, Grace, Home};
-use skiff_spec::plan::{Flavor, ProviderKind};
-use skiff_spec::{Reporter, deadline};
+use skiff_process::{Reporter, deadline};
+use skiff_spec::plan::ProviderKind;
 
 use crate::console::{Console, Volume};
+use crate::face::Face;
 use crate::{failure, watchdog};
 
 const PROVIDERS: [ProviderKind; 3] = [ProviderKind::Native, ProviderKind::Docker, ProviderKind::Podman];
@@ -69,15 +70,15 @@ fn seconds_or_duration(text: &str) -> Result<Duration, humantime::DurationError>
 
 pub struct Context {
     /// The tool that skiff was invoked as.
-    pub flavor: Flavor,
+    pub face: Face,
     pub console: Console,
     /// The cluster that was named before the command, as in `skiff -n dev kubectl`.
     leading_name: Option<String>,
 }
 
 impl Context {
-    pub fn new(flavor: Flavor, volume: Volume, leading_name: ClusterName) -> Self {
-        Self { flavor, console: Console::new(flavor, volume), leading_name: leading_name.name }
+    pub fn new(face: Face, volume: Volume, leading_name: ClusterName) -> Self {
+        Self { face, console: Console::new(face, volume), leading_name: leading_name.name }
     }
 
     /// Runs a command, and reports its failure.
@@ -88,7 +89,7 @@ impl Context {
                 Err(bound) if !format!("{error:#}").contains(&bound.to_string()) => error.context(bound),
                 _ => error,
             };
-            if !(self.flavor == Flavor::Kind && self.console.volume().quiet) {
+            if !(self.face == Face::Kind && self.console.volume().quiet) {
                 failure::report(&self.console, &error);
             }
             ExitCode::FAILURE
@@ -108,16 +109,16 @@ impl Context {
 
     /// The cluster that the user named, by flag or in the environment.
     pub fn given_name(&self, flag: &ClusterName) -> Option<String> {
-        let variable = match self.flavor {
-            Flavor::Kind => "KIND_CLUSTER_NAME",
-            Flavor::Skiff | Flavor::Microk8s => "SKIFF_CLUSTER_NAME",
+        let variable = match self.face {
+            Face::Kind => "KIND_CLUSTER_NAME",
+            Face::Skiff | Face::Microk8s => "SKIFF_CLUSTER_NAME",
         };
         let named = [flag.name.clone(), self.leading_name.clone(), env::var(variable).ok()];
         named.into_iter().flatten().find(|name| !name.is_empty())
     }
 
     pub fn name_or_default(&self, flag: &ClusterName) -> String {
-        self.given_name(flag).unwrap_or_else(|| self.flavor.name().to_owned())
+        self.given_name(flag).unwrap_or_else(|| self.face.name().to_owned())
     }
 
     pub fn home(&self) -> Result<Home> {
@@ -131,9 +132,9 @@ impl Context {
             return Cluster::open(&home, &name);
         }
         let names = home.names();
-        let default = self.flavor.name();
+        let default = self.face.name();
         match names.as_slice() {
-            _ if self.flavor != Flavor::Skiff || names.iter().any(|name| name == default) => {
+            _ if self.face != Face::Skiff || names.iter().any(|name| name == default) => {
                 Cluster::open(&home, default)
             }
             [only] => Cluster::open(&home, only),

@@ -6,6 +6,7 @@ mod commands;
 mod completion;
 mod console;
 mod context;
+mod face;
 mod failure;
 mod kind;
 mod manual;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use skiff_spec::deadline;
+use skiff_process::deadline;
 
 /// The time that the command has to notice the deadline by itself, and to say what it was waiting for.
 const MARGIN: Duration = Duration::from_secs(3);

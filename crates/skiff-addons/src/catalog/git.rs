@@ -4,14 +4,14 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use skiff_image::process::{self, LONG, Runner};
-use skiff_spec::Silent;
+use skiff_process::Silent;
+use skiff_process::{LONG, Runner};
 
 /// Clones `url` to `dir/name`, checks out `reference`, and returns the commit.
 pub(super) fn clone(url: &str, reference: Option<&str>, dir: &Path, name: &str) -> Result<String> {
     let is_local = Path::new(url).is_absolute() && Path::new(url).exists();
     ensure!(is_local || url.contains(':'), "there is no such folder; give one that exists, or a git URL");
-    ensure!(process::find("git").is_some(), "cannot run git; install it, or give a folder");
+    ensure!(skiff_process::find("git").is_some(), "cannot run git; install it, or give a folder");
     git(dir, &["clone", "--quiet", "--", url, name])?;
     let clone = dir.join(name);
     if let Some(reference) = reference {

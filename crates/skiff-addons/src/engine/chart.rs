@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use skiff_image::process::{Runner, SHORT};
 use skiff_kube::object::{self, annotation, text};
+use skiff_process::{Runner, SHORT};
 
 use super::discovery::Served;
 use super::render::{Objects, flatten, rank};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use skiff_kube::object;
-use skiff_spec::step;
+use skiff_process::step;
 
 use super::effects::Effects;
 use super::health::{Check, agent_report};

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skiff_image::oci::Archive;
 use skiff_provider::NodeFile;
-use skiff_spec::Fault;
 use skiff_spec::plan::PortMapping;
+use skiff_spec::{Cause, Fault};
 
 use super::workloads::{pods_of, restart_stuck};
 use super::{Engine, Identity, NODES};
@@ -110,7 +110,7 @@ impl Engine<'_> {
             foreign.platform
         );
         bail!(
-            Fault::new("wrong-architecture", what)
+            Fault::new(Cause::WrongArchitecture, what)
                 .fix(format!("Build it with --platform linux/{architecture}."))
         )
     }

@@ -1,7 +1,8 @@
 //! `enable`: render, record, apply, wait until it works; on failure, take everything back.
 
 use anyhow::{Context, Result, bail, ensure};
-use skiff_spec::{layout, step};
+use skiff_process::step;
+use skiff_spec::layout;
 
 use super::apply::Step;
 use super::edits::fields_of;

@@ -36,7 +36,7 @@ impl Engine<'_> {
             ..Record::default()
         };
         self.save(&record)?;
-        skiff_spec::step(self.reporter, &format!("Waiting for {}", addon.name), || {
+        skiff_process::step(self.reporter, &format!("Waiting for {}", addon.name), || {
             self.deadline().until(|| self.pending(&[], &record.checks))
         })?;
         Ok(Outcome::Changed(Vec::new()))

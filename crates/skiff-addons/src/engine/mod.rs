@@ -34,7 +34,7 @@ use anyhow::{Context, Result};
 use skiff_cluster::Cluster;
 use skiff_image::Store;
 use skiff_kube::Client;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 use tempfile::NamedTempFile;
 
 pub(crate) use self::identity::Identity;
@@ -103,7 +103,7 @@ impl<'a> Engine<'a> {
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the cluster's add-ons"),
         };
         if waiting()?.is_some() {
-            skiff_spec::step(self.reporter, "Waiting for another command", || {
+            skiff_process::step(self.reporter, "Waiting for another command", || {
                 self.deadline().until(waiting)
             })?;
         }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 use skiff_provider::Machine;
-use skiff_spec::Fault;
 use skiff_spec::plan::{PortMapping, Protocol};
+use skiff_spec::{Cause, Fault};
 
 use super::Engine;
 use crate::addon::definition::Port;
@@ -101,7 +101,7 @@ impl Engine<'_> {
                 self.fixed_port(other, None, node, own)
             }
             (Some(ErrorKind::AddrInUse), _) => {
-                bail!(Fault::new("port-in-use", format!("port {host} of the host is taken")).fix(
+                bail!(Fault::new(Cause::PortInUse, format!("port {host} of the host is taken")).fix(
                     "Stop what listens there, or choose another port; `skiff enable NAME --help` shows how."
                 ))
             }

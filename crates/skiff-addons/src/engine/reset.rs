@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_kube::object::{self, array, text};
-use skiff_spec::step;
+use skiff_process::step;
 
 use super::discovery::collection_of;
 use super::identity::{DEFINITION, NAMESPACE, VOLUME};

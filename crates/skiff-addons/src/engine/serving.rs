@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use skiff_kube::object::{self, array, is_terminating, text};
-use skiff_spec::step;
+use skiff_process::step;
 
 use super::Engine;
 use super::health::{Check, PATIENCE, switch_stamp};

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use skiff_spec::{Reporter, Silent, deadline};
+use skiff_process::{Reporter, Silent, deadline};
 
 const PAUSE: Duration = Duration::from_millis(400);
 /// What cleaning up may take beyond the command's deadline.

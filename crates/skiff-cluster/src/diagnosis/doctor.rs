@@ -4,9 +4,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use skiff_diagnose::printable;
 use skiff_diagnose::probe::{Answer, Check, Request, Scope, Status, boot_id};
+use skiff_process::Reporter;
 use skiff_provider::{Machine, NodeState};
 use skiff_spec::plan::{Plan, ProviderKind, ProxyMode};
-use skiff_spec::{Fault, Reporter, layout};
+use skiff_spec::{Fault, layout};
 
 use super::{Subject, node_logs};
 use crate::{Home, environment};

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use skiff_diagnose::{FAILURE_HEADING, UNKNOWN, diagnose_start};
-use skiff_spec::{Fault, Reporter, deadline};
+use skiff_diagnose::{FAILURE_HEADING, diagnose_start};
+use skiff_process::{Reporter, deadline};
+use skiff_spec::{Cause, Fault};
 
 use super::bundle::{self, Bundle, Known};
 use super::ports::holder;
@@ -26,7 +27,7 @@ pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn R
         _ => format!("{error:#}"),
     };
     deadline::allow_cleanup(TIME_FOR_LOGS);
-    let noticed = Fault::find(&error).cloned().unwrap_or_else(|| Fault::new(UNKNOWN, ""));
+    let noticed = Fault::find(&error).cloned().unwrap_or_else(|| Fault::new(Cause::Unknown, ""));
     let noticed = Fault { detail: what.clone(), ..noticed };
     let account = format!("{FAILURE_HEADING}: {what}\n{}\n", noticed.evidence.join("\n"));
     let saved = save(cluster, &account)
@@ -34,19 +35,19 @@ pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn R
     let (logs, bundle) = saved.ok().unzip();
     deadline::allow_cleanup(TIME_TO_UNDO);
 
-    let found = (noticed.cause == UNKNOWN).then(|| match &bundle {
+    let found = (noticed.cause == Cause::Unknown).then(|| match &bundle {
         Some(bundle) => cause_in(bundle, &what),
         None => diagnose_start(&what, [("skiff", &account)]),
     });
     let mut fault = Fault { logs, ..found.flatten().unwrap_or(noticed) };
-    match fault.cause.as_str() {
-        "port-in-use" => name_holders(cluster, &mut fault),
-        UNKNOWN if fault.logs.is_some() && !fault.evidence.is_empty() => {
+    match fault.cause {
+        Cause::PortInUse => name_holders(cluster, &mut fault),
+        Cause::Unknown if fault.logs.is_some() && !fault.evidence.is_empty() => {
             fault.fix = Some(
                 "Correct what the evidence names; the logs have the rest. --retain keeps the nodes.".into(),
             );
         }
-        UNKNOWN if fault.logs.is_some() => {
+        Cause::Unknown if fault.logs.is_some() => {
             fault.fix =
                 Some(format!("Start with {} in the logs. --retain keeps the nodes.", bundle::PROBLEMS));
         }

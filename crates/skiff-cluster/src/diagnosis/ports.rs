@@ -3,16 +3,18 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use skiff_spec::Fault;
 use skiff_spec::plan::{PortMapping, Protocol};
+use skiff_spec::{Cause, Fault};
 
 /// The error for a port that somebody else holds.
 pub fn port_taken(port: &PortMapping) -> anyhow::Error {
     let place = format!("{} port {} on {}", port.protocol.name(), port.host_port, port.listen_address);
     let fault = match holder(port) {
-        Some(holder) => Fault::new("port-in-use", format!("{place} is held by {holder}"))
+        Some(holder) => Fault::new(Cause::PortInUse, format!("{place} is held by {holder}"))
             .fix("Stop it, or choose another host port."),
-        None => Fault::new("port-in-use", format!("{place} is held by a process that this user cannot see")),
+        None => {
+            Fault::new(Cause::PortInUse, format!("{place} is held by a process that this user cannot see"))
+        }
     };
     fault.evidence(format!("cannot bind {place}: address already in use")).into()
 }

@@ -6,9 +6,9 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use skiff_diagnose::{UNKNOWN, diagnose_start};
+use skiff_diagnose::diagnose_start;
 use skiff_provider::{Exec, NodeState, Provider, Terminal};
-use skiff_spec::{Fault, layout};
+use skiff_spec::{Cause, Fault, layout};
 
 use crate::Cluster;
 
@@ -57,7 +57,7 @@ fn dead_node(provider: &dyn Provider, node: &str) -> Fault {
     let console = provider.console(node).unwrap_or_default();
     diagnose_start(&what, [("console", &console)]).unwrap_or_else(|| {
         let last: Vec<_> = console.lines().rev().take(3).map(|line| format!("console: {line}")).collect();
-        Fault { evidence: last.into_iter().rev().collect(), ..Fault::new(UNKNOWN, what) }
+        Fault { evidence: last.into_iter().rev().collect(), ..Fault::new(Cause::Unknown, what) }
     })
 }
 

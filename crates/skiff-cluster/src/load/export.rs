@@ -6,8 +6,8 @@ use std::io::Seek;
 use anyhow::{Context, Result, ensure};
 use skiff_image::oci::Archive;
 use skiff_image::{Reference, Store};
+use skiff_process::Reporter;
 use skiff_provider::Provider;
-use skiff_spec::Reporter;
 
 use super::node::Node;
 

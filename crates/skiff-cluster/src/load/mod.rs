@@ -10,9 +10,9 @@ use std::fs::File;
 use anyhow::{Context, Result, ensure};
 use skiff_image::oci::{Archive, ArchivedImage, Platform};
 use skiff_image::{Digest, Engine, EngineImage, Reference, Store, explained};
+use skiff_process::parallel::{in_parallel, map_in_parallel};
+use skiff_process::{Reporter, step};
 use skiff_provider::Provider;
-use skiff_spec::parallel::{in_parallel, map_in_parallel};
-use skiff_spec::{Reporter, step};
 
 pub use self::export::export;
 use self::node::Node;

@@ -6,11 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use skiff_image::oci::{Archive, ArchivedImage, Descriptor};
-use skiff_image::process::{LONG, Runner, SHORT};
 use skiff_image::registry::{CACHED_HOSTS, OWN_HOSTS};
 use skiff_image::{Digest, Reference};
+use skiff_process::Reporter;
+use skiff_process::{LONG, Runner, SHORT};
 use skiff_provider::{Exec, Provider, Terminal};
-use skiff_spec::{Reporter, layout};
+use skiff_spec::layout;
 
 use super::inventory::{self, Inventory};
 

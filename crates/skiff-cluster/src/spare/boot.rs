@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use skiff_process::Reporter;
 use skiff_provider::stored::Stored;
+use skiff_spec::layout;
 use skiff_spec::plan::{Plan, ProviderKind};
-use skiff_spec::{Reporter, layout};
 
 use super::fingerprint::fingerprint;
 use super::{Order, Spare};
@@ -80,6 +81,7 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
         plan: order.plan.clone(),
         port_sources: Default::default(),
         provider: Some(ProviderKind::Native),
+        prefers_engine: false,
         kubernetes_version: order.kubernetes_version.clone(),
         snapshotter: None,
         // Its files stay until the failure has been recorded.
@@ -91,7 +93,7 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
     let booted = build(&spare.spares, &options, &reporter).and_then(|cluster| cluster.fall_asleep(&reporter));
     match booted {
         Err(error) if !reporter.interrupted() => {
-            crate::delete::delete_leftovers(&spare.spares, name, order.plan.flavor)?;
+            crate::delete::delete_leftovers(&spare.spares, name)?;
             Order { failure: Some(format!("{error:#}")), ..order }.store(&spare.order_path())
         }
         _ => Ok(()),

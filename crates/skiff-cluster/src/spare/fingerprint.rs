@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_image::{Digest, host_architecture};
+use skiff_process::Reporter;
 use skiff_provider::kit::Kit;
-use skiff_spec::Reporter;
 use skiff_spec::plan::{Mount, ProviderKind};
 
 use crate::create::ensure_images;
@@ -17,7 +17,7 @@ const MOST_FILES: usize = 1000;
 
 pub fn fingerprint(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<String> {
     let plan = &options.plan;
-    let provider = providers::open(home, ProviderKind::Native, &plan.name, plan.flavor)?;
+    let provider = providers::open(home, ProviderKind::Native, &plan.name, &plan.naming)?;
     let inputs = json!({
         "plan": plan,
         "snapshotter": options.snapshotter,

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use skiff_process::Reporter;
 use skiff_provider::NodeState;
 use skiff_provider::stored::{NewerFormat, Stored};
-use skiff_spec::Reporter;
-use skiff_spec::plan::{Flavor, Plan};
+use skiff_spec::plan::Plan;
 
 pub use self::boot::{COMMAND, boot, check, order};
 pub(crate) use self::take::take;
@@ -36,7 +36,8 @@ struct Order {
 }
 
 impl Stored for Order {
-    const FORMAT: u64 = 1;
+    const MIGRATIONS: &[skiff_provider::stored::Migration] =
+        &[|file| crate::record::name_plan(file, "/plan")];
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,7 +100,7 @@ impl Spare {
         unreadable.into_iter().flatten().find(is_newer).map_or(Ok(()), Err)?;
         let _ = std::fs::remove_file(self.order_path());
         let lock = self.spares.lock(&self.name, reporter)?;
-        delete_leftovers(&self.spares, &self.name, Flavor::Skiff)?;
+        delete_leftovers(&self.spares, &self.name)?;
         Ok(lock)
     }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use skiff_kube::Client;
 use skiff_kube::object::{has_condition, name, text};
-use skiff_spec::parallel::in_parallel;
-use skiff_spec::{Reporter, layout};
+use skiff_process::Reporter;
+use skiff_process::parallel::in_parallel;
+use skiff_spec::layout;
 
 use crate::Cluster;
 use crate::readiness::{SYSTEM_PODS, is_ready};

@@ -1,9 +1,9 @@
 //! Making a spare the cluster that `create` was asked for.
 
 use anyhow::{Context, Result, bail, ensure};
+use skiff_process::{Reporter, step};
 use skiff_provider::stored::Stored;
 use skiff_spec::plan::{Plan, ProviderKind};
-use skiff_spec::{Reporter, step};
 
 use super::fingerprint::fingerprint;
 use super::{Order, Spare};
@@ -21,7 +21,7 @@ pub fn take(
     let (frozen, spare_lock) = match claim(&spare, home, options, reporter) {
         Ok(claimed) => claimed,
         Err(why) => {
-            ensure!(!reporter.interrupted(), "interrupted");
+            reporter.check_interrupt()?;
             match spare.remove(reporter) {
                 Ok(()) => reporter.note(&format!("Dropped the spare: {why:#}")),
                 Err(error) => {
@@ -43,7 +43,7 @@ pub fn take(
     });
     let Err(error) = woken else { return Ok(Some(cluster)) };
     cluster.destroy()?;
-    ensure!(!reporter.interrupted(), "interrupted");
+    reporter.check_interrupt()?;
     reporter.warn(&format!("the spare did not wake, so the cluster starts afresh: {error:#}"));
     Ok(None)
 }
@@ -85,7 +85,7 @@ fn adopt(
     frozen.update(|record| (record.phase, record.created) = (Phase::Creating, record::now()))?;
     fs_err::remove_file(spare.order_path())?;
     // Without a record, what a killed command left under this name is only files.
-    crate::delete::delete_leftovers(home, &spare.name, frozen.record.plan.flavor)?;
+    crate::delete::delete_leftovers(home, &spare.name)?;
     lock.replace_with(spare_lock)?;
     Cluster::with_record(home, frozen.record)
 }

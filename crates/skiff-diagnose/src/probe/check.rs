@@ -1,7 +1,7 @@
 //! The result of one probe.
 
 use serde::{Deserialize, Serialize};
-use skiff_spec::Fault;
+use skiff_spec::{Cause, Fault};
 
 /// Whether a finding needs nothing, is worked round by skiff, or stops a cluster from starting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,15 +91,17 @@ impl Check {
     }
 
     pub fn fault(&self) -> Option<Fault> {
-        (self.status == Status::Blocking)
-            .then(|| Fault { fix: self.fix.clone(), ..Fault::new(&self.id, &self.detail) })
+        (self.status == Status::Blocking).then(|| Fault {
+            fix: self.fix.clone(),
+            ..Fault::new(Cause::from_id(&self.id).unwrap_or(Cause::Unknown), &self.detail)
+        })
     }
 }
 
 impl From<Fault> for Check {
     fn from(fault: Fault) -> Self {
         let check = Self::blocking(
-            &fault.cause,
+            fault.cause.id(),
             [fault.detail].into_iter().chain(fault.evidence).collect::<Vec<_>>().join(": "),
         );
         Self { fix: fault.fix.or(check.fix), ..check }

@@ -15,12 +15,12 @@ const WIDTH: usize = 400;
 ///
 /// That leaves room for a command's progress in a report of 20.
 pub fn render_fault(fault: &Fault) -> String {
-    let cause = catalogue().cause(&fault.cause);
+    let cause = catalogue().cause(fault.cause.id());
     // An error's chain of reasons often ends with the very line that is its evidence.
     let repeated =
         fault.evidence.iter().find_map(|line| fault.detail.strip_suffix(line.as_str())?.strip_suffix(": "));
     let mut lines = labelled(
-        &format!("ERROR [{}]: ", printable(&fault.cause)),
+        &format!("ERROR [{}]: ", printable(fault.cause.id())),
         repeated.unwrap_or(&fault.detail),
         MOST_DETAIL,
     );
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn a_wordy_fault_stays_short_and_keeps_every_part() {
         let many = "line \x1b[2J\n".repeat(50);
-        let mut fault = Fault::new("disk-full", &many).evidence(&many).fix(&many);
+        let mut fault = Fault::new(Cause::DiskFull, &many).evidence(&many).fix(&many);
         fault.logs = Some("/logs".into());
         let text = render_fault(&fault);
         assert_eq!(text.lines().count(), 13);

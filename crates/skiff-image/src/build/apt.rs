@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::Job;
-use crate::{process, tree, variable};
+use crate::{tree, variable};
 
 pub const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -18,7 +18,7 @@ const NOT_PASSED_ON: [&str; 7] =
     ["Allow", "Changelogs", "CompressionTypes", "GzipIndexes", "IndexTargets", "Languages", "cdrom"];
 
 pub fn is_present() -> bool {
-    ["apt-get", "dpkg-deb"].iter().all(|program| process::find(program).is_some())
+    ["apt-get", "dpkg-deb"].iter().all(|program| skiff_process::find(program).is_some())
 }
 
 /// An apt configuration that reaches the network as the host's does.
@@ -68,7 +68,7 @@ impl Bootstrapper {
     pub fn find(job: &Job<'_>) -> Result<Self> {
         let fetched = job.scratch("bootstrapper")?;
         let needs = [
-            ("mmdebstrap", process::find("mmdebstrap").is_some()),
+            ("mmdebstrap", skiff_process::find("mmdebstrap").is_some()),
             ("debian-archive-keyring", is_on_host(KEYRING)),
         ];
         let missing: Vec<_> = needs.iter().filter(|(_, present)| !present).map(|(name, _)| *name).collect();

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::pins::{Package, SUBDIR};
 use super::{Job, channel};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::Job;
 use super::apt::{self, Bootstrapper};

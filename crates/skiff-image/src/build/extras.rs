@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use skiff_spec::{Reporter, step};
+use skiff_process::{Reporter, step};
 
 use super::pack::Packer;
 use super::pins::{self, Package, Release};
@@ -68,7 +68,7 @@ impl Store {
             _ => bail!("skiff provides kubectl and helm, not {name:?}"),
         };
         if !cfg!(target_os = "linux") || crate::host_architecture() != pins::ARCHITECTURE {
-            let installed = crate::process::find(name);
+            let installed = skiff_process::find(name);
             return installed
                 .with_context(|| format!("skiff has no {name} for this system; install it on PATH"));
         }
@@ -120,7 +120,7 @@ impl Store {
 
     /// Fetches pasta, unless the host or the cache has it.
     pub fn ensure_pasta(&self, reporter: &dyn Reporter) -> Result<()> {
-        if crate::process::find(PASTA).is_none() && self.pasta_roots()?.is_empty() {
+        if skiff_process::find(PASTA).is_none() && self.pasta_roots()?.is_empty() {
             ensure_buildable(crate::host_architecture())?;
             self.make_once("tools", PASTA, "Fetching pasta", reporter, |job| debian_tree(job, "passt"))?;
         }

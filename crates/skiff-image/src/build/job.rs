@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
-use skiff_spec::Reporter;
+use anyhow::Result;
+use skiff_process::Reporter;
 
-use crate::process::{LONG, Runner, SHORT};
 use crate::store::{Store, Work};
+use skiff_process::{LONG, Runner, SHORT};
 
 pub struct Job<'a> {
     pub store: &'a Store,
@@ -24,7 +24,7 @@ impl<'a> Job<'a> {
 
     /// Fails once there is no point in going on.
     pub fn proceed(&self) -> Result<()> {
-        ensure!(!self.interrupted(), "interrupted");
+        self.check_interrupt()?;
         Ok(())
     }
 
@@ -54,7 +54,7 @@ impl<'a> Job<'a> {
             let thread = scope.spawn(|| beside().inspect_err(|_| _ = fails_first(true)));
             let ours = here();
             let ours_first = fails_first(ours.is_err());
-            let theirs = skiff_spec::parallel::join(thread);
+            let theirs = skiff_process::parallel::join(thread);
             match theirs {
                 Err(error) if !ours_first => Err(error),
                 theirs => Ok((ours?, theirs?)),

@@ -15,7 +15,8 @@ mod userland;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use skiff_spec::{Reporter, layout, step};
+use skiff_process::{Reporter, step};
+use skiff_spec::layout;
 
 pub use self::extras::{ADDON_IMAGES, addon_image_name};
 use self::job::Job;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::{Job, conda, kubernetes_programs};
 use crate::http::{self, Client};

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use skiff_spec::{Reporter, layout};
+use skiff_process::Reporter;
+use skiff_spec::layout;
 
 use super::debian::{Control, upstream_version};
 use super::pack::{Packer, skeleton};

@@ -6,13 +6,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 pub use self::usage::IMAGE_CACHE_VOLUME;
 pub(crate) use self::usage::Stored;
 use crate::oci::{Archive, Platform};
-use crate::process::{self, LONG, Runner, SHORT};
 use crate::{Image, Reference, Store};
+use skiff_process::{LONG, Runner, SHORT};
 
 /// How engines say that they lack an image.
 const ABSENT: [&str; 3] = ["no such image", "image not known", "no such object"];
@@ -64,7 +64,7 @@ impl Engine {
     pub fn installed() -> Vec<Self> {
         ["docker", "podman"]
             .into_iter()
-            .filter(|program| process::find(program).is_some())
+            .filter(|program| skiff_process::find(program).is_some())
             .map(Self::new)
             .collect()
     }

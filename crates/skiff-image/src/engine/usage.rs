@@ -1,11 +1,11 @@
 //! What skiff keeps in an engine: node images, and the volume of the pull-through cache.
 
 use anyhow::{Context, Result};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::Engine;
 use crate::build::node_image_name;
-use crate::process::{Runner, SHORT};
+use skiff_process::{Runner, SHORT};
 
 /// The volume that an engine's nodes share as their pull-through cache.
 pub const IMAGE_CACHE_VOLUME: &str = "skiff-image-cache";

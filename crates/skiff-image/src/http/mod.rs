@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use skiff_spec::deadline;
+use skiff_process::deadline;
 use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Method, Request};

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 use tar::{Entry, EntryType};
 
 use super::archive::normalized;
@@ -19,7 +19,7 @@ const OPAQUE: &str = ".wh..wh..opq";
 pub fn apply_layer(layer: impl Read, root: &Path, reporter: &dyn Reporter) -> Result<()> {
     let mut applier = Applier { root, written: HashSet::new() };
     for entry in tar::Archive::new(decompressed(layer)?).entries()? {
-        ensure!(!reporter.interrupted(), "interrupted");
+        reporter.check_interrupt()?;
         let mut entry = entry?;
         let path = normalized(&entry.path()?);
         applier.apply(&path, &mut entry).with_context(|| format!("cannot unpack /{}", path.display()))?;
@@ -104,7 +104,7 @@ fn is_real_directory(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use skiff_spec::Silent;
+    use skiff_process::Silent;
     use walkdir::WalkDir;
 
     use super::*;

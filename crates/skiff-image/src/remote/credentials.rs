@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
-use crate::process::{Runner, SHORT};
 use crate::reference::DOCKER_HUB;
 use crate::variable;
+use skiff_process::{Runner, SHORT};
 
 /// Docker files Docker Hub's credentials under this name.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -62,7 +62,7 @@ impl Credentials {
     fn from_helper(helper: &str, registry: &str, reporter: &dyn Reporter) -> Result<Option<Self>> {
         let key = if registry == DOCKER_HUB { HUB_KEY } else { registry };
         let program = format!("docker-credential-{helper}");
-        crate::process::find(&program).with_context(|| format!("{program} is not on PATH"))?;
+        skiff_process::find(&program).with_context(|| format!("{program} is not on PATH"))?;
         let ask = |to: &mut dyn std::io::Write| Ok(to.write_all(key.as_bytes())?);
         // A helper fails when it has nothing for the registry.
         let Ok(answer) = Runner::new(reporter, SHORT).converse(Command::new(&program).arg("get"), Some(&ask))
@@ -104,7 +104,7 @@ fn registry_of(key: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use skiff_spec::Silent;
+    use skiff_process::Silent;
 
     use super::*;
 

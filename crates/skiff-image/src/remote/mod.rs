@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 use ureq::http::{Method, StatusCode};
 
 use self::challenge::Challenge;

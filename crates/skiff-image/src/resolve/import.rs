@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use skiff_spec::{Reporter, step};
+use skiff_process::{Reporter, step};
 
 use crate::download::download;
 use crate::failure::{explained, wrong_architecture};

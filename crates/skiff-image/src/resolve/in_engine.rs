@@ -1,7 +1,7 @@
 //! Getting a node image into the engine that will run it.
 
 use anyhow::{Context, Result, bail};
-use skiff_spec::{Reporter, step};
+use skiff_process::{Reporter, step};
 
 use super::{Choice, Wanted, despite_foreign, substitute};
 use crate::build::node_image_name;

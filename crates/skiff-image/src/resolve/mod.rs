@@ -4,8 +4,9 @@ mod import;
 mod in_engine;
 mod versions;
 
-use anyhow::{Result, ensure};
-use skiff_spec::{Reporter, stack};
+use anyhow::Result;
+use skiff_process::Reporter;
+use skiff_spec::stack;
 
 pub use self::versions::Offer;
 use self::versions::published_image;
@@ -132,7 +133,7 @@ fn substitute(
     error: anyhow::Error,
     reporter: &dyn Reporter,
 ) -> Result<Release> {
-    ensure!(!reporter.interrupted(), "interrupted");
+    reporter.check_interrupt()?;
     if wanted.reference.is_none() {
         let version = reference.tag.as_deref().unwrap_or_default();
         return Err(error.context(format!(

@@ -19,7 +19,7 @@ mod work;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 pub use self::image::Image;
 pub(crate) use self::image::Record;

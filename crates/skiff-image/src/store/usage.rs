@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 use walkdir::WalkDir;
 
 use super::{Image, Store, Work};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use skiff_spec::{Reporter, step};
+use skiff_process::{Reporter, step};
 use tempfile::TempDir;
 
 use super::Store;
@@ -34,8 +34,8 @@ impl Work {
                 if let Some(work) = try_begin()? {
                     return Ok(work);
                 }
-                ensure!(!reporter.interrupted(), "interrupted");
-                skiff_spec::deadline::check().with_context(|| format!("another skiff is at {subject}"))?;
+                reporter.check_interrupt()?;
+                skiff_process::deadline::check().with_context(|| format!("another skiff is at {subject}"))?;
                 ensure!(
                     started.elapsed() < PATIENCE,
                     "another skiff has been at {subject} for an hour; stop it"

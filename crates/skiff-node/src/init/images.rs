@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
+use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
-use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::Role;
 
 use super::containerd::ctr;

@@ -14,7 +14,7 @@ use skiff_kube::{ApiError, Client, Credentials};
 use skiff_linux::process::wait_until;
 use skiff_spec::layout;
 use skiff_spec::node::{Facts, NodeSpec, Request};
-use skiff_spec::plan::{Flavor, Role};
+use skiff_spec::plan::Role;
 
 use super::supervisor::Supervisor;
 use super::{kubeadm, kubelet, log, manifests, migration, own_service, status};
@@ -125,7 +125,7 @@ fn release_leases(components: &[&str]) {
 
 fn agent_arguments(spec: &NodeSpec, role: Role) -> Vec<&'static str> {
     // Under kind's name the pod network runs in the DaemonSet that kind's users expect.
-    let network = !spec.plan.networking.disable_default_cni && spec.plan.flavor != Flavor::Kind;
+    let network = !spec.plan.networking.disable_default_cni && !spec.plan.networking.in_daemon_set;
     let optional = [(network, "network"), (role == Role::ControlPlane, "cluster")];
     ["agent", "node"]
         .into_iter()

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::Result;
-use skiff_spec::parallel::map_in_parallel;
+use skiff_process::parallel::map_in_parallel;
 
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
 

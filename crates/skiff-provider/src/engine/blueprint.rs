@@ -122,7 +122,7 @@ impl Engine {
         options.extend(self.kit_options()?);
         options.push(format!("--name={name}"));
         options.push(format!("--label={}", self.cluster_label()));
-        options.push(format!("--label={}={}", self.labels.role, blueprint.role.name()));
+        options.push(format!("--label={}={}", &self.site.naming.role_label, blueprint.role.name()));
         let own_modules = blueprint.mount_points().any(|path| path == Path::new(MODULES));
         let image = self.image_reference(&blueprint.image)?;
         let create = |host: &str| {

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use skiff_image::process::LONG;
+use skiff_process::LONG;
 use skiff_spec::layout::{self, DELETED_FILES};
 use tar::{Archive, Builder, EntryType, Header};
 

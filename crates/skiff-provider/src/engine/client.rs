@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
-use skiff_image::process::{self, Feed, Runner};
+use skiff_process::{Feed, Runner};
+use skiff_process::{Silent, parallel};
 use skiff_spec::plan::ProviderKind;
-use skiff_spec::{Silent, parallel};
 
 use super::{refusal, shared_lock};
 
@@ -38,7 +38,7 @@ impl Client {
     }
 
     pub fn call(self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Call {
-        Call { client: self, command: self.command(), deadline: process::SHORT }.args(args)
+        Call { client: self, command: self.command(), deadline: skiff_process::SHORT }.args(args)
     }
 
     /// Describes one `container`, `image` or `network`, if it exists.

@@ -5,30 +5,13 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
 use serde::Deserialize;
-use skiff_spec::plan::{Flavor, PortMapping, Protocol, ProviderKind, Role};
+use skiff_spec::plan::{Naming, PortMapping, Protocol, ProviderKind, Role};
 
 use super::client::Client;
 use crate::{NodeInfo, NodeState};
 
-/// The labels that mark a container as a node. kind's tools see only those of [`Flavor::Kind`].
-#[derive(Debug, Clone, Copy)]
-pub struct Labels {
-    pub cluster: &'static str,
-    pub role: &'static str,
-}
-
-impl Labels {
-    pub fn of(flavor: Flavor) -> Self {
-        match flavor {
-            Flavor::Kind => Self { cluster: "io.x-k8s.kind.cluster", role: "io.x-k8s.kind.role" },
-            Flavor::Skiff | Flavor::Microk8s => Self { cluster: "skiff.cluster", role: "skiff.role" },
-        }
-    }
-}
-
-/// The sorted names of the engine's clusters that carry the labels of `flavor`, whoever made them.
-pub fn clusters(kind: ProviderKind, flavor: Flavor) -> Result<Vec<String>> {
-    let label = Labels::of(flavor).cluster;
+/// The sorted names of the engine's clusters whose containers have that name in `label`, whoever made them.
+pub fn clusters(kind: ProviderKind, label: &str) -> Result<Vec<String>> {
     let containers = Container::with_label(Client { kind }, label)?;
     let names: BTreeSet<_> = containers.iter().filter_map(|container| container.label(label)).collect();
     Ok(names.into_iter().map(str::to_owned).collect())
@@ -124,10 +107,10 @@ impl Container {
     }
 
     /// The container as a node, with its addresses on `network` if it is attached to several.
-    pub fn info(&self, labels: Labels, network: Option<&str>) -> NodeInfo {
+    pub fn info(&self, naming: &Naming, network: Option<&str>) -> NodeInfo {
         let role = [Role::ControlPlane, Role::LoadBalancer]
             .into_iter()
-            .find(|role| self.label(labels.role) == Some(role.name()))
+            .find(|role| self.label(&naming.role_label) == Some(role.name()))
             .unwrap_or(Role::Worker);
         let networks = self.network_settings.networks.as_ref();
         let attachment = networks.zip(network.or(self.network())).and_then(|(all, name)| all.get(name));
@@ -182,7 +165,7 @@ mod tests {
             "NetworkSettings": {"Ports": {}, "Networks": {"skiff": {"IPAddress": "", "GlobalIPv6Address": ""}}},
         }))
         .unwrap();
-        let node = container.info(Labels::of(Flavor::Skiff), None);
+        let node = container.info(&Naming::new("a"), None);
         assert_eq!(
             (node.name.as_str(), node.role, node.state),
             ("a-control-plane", Role::ControlPlane, NodeState::Stopped)

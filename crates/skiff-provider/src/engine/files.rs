@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use skiff_image::process::Feed;
+use skiff_process::Feed;
 use skiff_spec::layout;
 use tar::{Builder, Header, HeaderMode};
 

@@ -6,8 +6,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
+use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
-use skiff_spec::parallel::in_parallel;
 use skiff_spec::plan::{PortMapping, Protocol};
 
 use super::Engine;
@@ -115,7 +115,7 @@ impl Engine {
             return self.remove_ports(|other| *other == port);
         }
         ensure!(
-            !self.node(node)?.info(self.labels, None).ports.contains(mapping),
+            !self.node(node)?.info(&self.site.naming, None).ports.contains(mapping),
             "port {} is part of the container {node}, which {} cannot change; create the cluster without it",
             mapping.host_port,
             self.client.name()

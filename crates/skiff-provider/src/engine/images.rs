@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::Engine;
 use crate::{ImageRequest, NodeImage, Provider};

@@ -25,15 +25,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use skiff_image::process::{LONG, SHORT};
-use skiff_spec::Reporter;
-use skiff_spec::parallel::in_parallel;
+use skiff_process::Reporter;
+use skiff_process::parallel::in_parallel;
+use skiff_process::{LONG, SHORT};
 use skiff_spec::plan::{Plan, PortMapping, ProviderKind};
 
 use self::blueprint::Blueprint;
 use self::client::Client;
+use self::container::Container;
 pub use self::container::clusters;
-use self::container::{Container, Labels};
 pub(crate) use self::probe::{describe, run_once};
 pub(crate) use self::server::{architecture, client_proxies, remote_address};
 pub use self::shared_lock::share_lock;
@@ -50,7 +50,6 @@ const STOP_GRACE: Duration = Duration::from_secs(10);
 pub struct Engine {
     client: Client,
     site: Site,
-    labels: Labels,
     architecture: OnceLock<String>,
 }
 
@@ -58,15 +57,10 @@ impl Engine {
     /// Does not contact the engine.
     pub fn open(kind: ProviderKind, site: Site) -> Result<Self> {
         ensure!(kind != ProviderKind::Native, "the native provider is not an engine");
-        Ok(Self {
-            client: Client { kind },
-            labels: Labels::of(site.flavor),
-            site,
-            architecture: OnceLock::new(),
-        })
+        Ok(Self { client: Client { kind }, site, architecture: OnceLock::new() })
     }
 
-    /// Whether skiff, and not kind itself, has made a cluster of this name and flavor in the engine.
+    /// Whether skiff, and not kind itself, has made a cluster of this name and owner in the engine.
     pub fn has_cluster(&self) -> Result<bool> {
         Ok(self.client.inspect::<serde::de::IgnoredAny>("volume", &self.kit_volume())?.is_some())
     }
@@ -85,11 +79,11 @@ impl Engine {
 
     /// Starts the names of the cluster's helpers and volumes. No cluster's name has an underscore.
     fn prefix(&self) -> String {
-        format!("{}_{}", self.site.flavor.name(), self.site.name)
+        format!("{}_{}", self.site.naming.owner, self.site.name)
     }
 
     fn cluster_label(&self) -> String {
-        format!("{}={}", self.labels.cluster, self.site.name)
+        format!("{}={}", &self.site.naming.cluster_label, self.site.name)
     }
 
     fn network(&self) -> Result<String> {
@@ -119,7 +113,8 @@ impl Engine {
     /// The container `name`, if it is one of this cluster's nodes.
     fn find_node(&self, name: &str) -> Result<Option<Container>> {
         let container: Option<Container> = self.client.inspect("container", name)?;
-        Ok(container.filter(|container| container.label(self.labels.cluster) == Some(&self.site.name)))
+        Ok(container
+            .filter(|container| container.label(&self.site.naming.cluster_label) == Some(&self.site.name)))
     }
 
     fn node(&self, name: &str) -> Result<Container> {
@@ -263,7 +258,7 @@ impl Provider for Engine {
     fn list(&self) -> Result<Vec<NodeInfo>> {
         let state = self.state()?;
         let describe = |node: &Container| {
-            let mut info = node.info(self.labels, state.network.as_deref());
+            let mut info = node.info(&self.site.naming, state.network.as_deref());
             info.ports
                 .extend(state.ports.iter().filter(|port| port.node == info.name).map(|port| port.mapping));
             info

@@ -1,4 +1,4 @@
-//! The bridge network that all clusters of one flavor share. It is made on demand and never deleted.
+//! The bridge network that all clusters of one owner share. It is made on demand and never deleted.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::{IpNet, Ipv6Net};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::Deserialize;
-use skiff_spec::plan::{Flavor, IpFamily, Networking};
-use skiff_spec::{Fault, Reporter};
+use skiff_process::Reporter;
+use skiff_spec::plan::{IpFamily, Networking};
+use skiff_spec::{Cause, Fault};
 
 use super::Engine;
 use super::client::Client;
@@ -72,7 +73,7 @@ impl Network {
         if wanted.ip_family != IpFamily::Ipv4 && self.subnets().all(|range| range.subnet.addr().is_ipv4()) {
             let detail = format!("the cluster needs IPv6, and the {engine} network {name} has none");
             bail!(
-                Fault::new("ipv6-unavailable", detail)
+                Fault::new(Cause::Ipv6Unavailable, detail)
                     .fix(format!("If the engine's machine has IPv6: {remove}"))
             );
         }
@@ -82,7 +83,7 @@ impl Network {
                 let detail =
                     format!("the cluster's range {range} overlaps {nodes}, of the {engine} network {name}");
                 bail!(
-                    Fault::new("subnet-clash", detail)
+                    Fault::new(Cause::SubnetClash, detail)
                         .fix("Set another podSubnet or serviceSubnet in the config.")
                 );
             }
@@ -94,8 +95,7 @@ impl Network {
 impl Engine {
     /// The network that a new cluster joins.
     pub(super) fn chosen_network(&self) -> String {
-        let (prefix, default) =
-            if self.site.flavor == Flavor::Kind { ("KIND_EXPERIMENTAL", "kind") } else { ("SKIFF", "skiff") };
+        let (prefix, default) = (&self.site.naming.network_variable_prefix, &self.site.naming.network);
         let variable = format!("{prefix}_{}_NETWORK", self.client.name().to_uppercase());
         std::env::var(variable).ok().filter(|name| !name.is_empty()).unwrap_or(default.into())
     }

@@ -1,15 +1,15 @@
 //! What an engine said when a call failed, and the known causes in it.
 
 use anyhow::Error;
-use skiff_spec::Fault;
+use skiff_spec::{Cause, Fault};
 
 use super::client::Client;
 
 /// Lower-case fragments of engines' messages, the cause that they show, and that cause in plain words.
-const CAUSES: &[(&[&str], &str, &str)] = &[
+const CAUSES: &[(&[&str], Cause, &str)] = &[
     (
         &["permission denied while trying to connect", "connect: permission denied"],
-        "runtime-permission-denied",
+        Cause::RuntimePermissionDenied,
         "does not let this user connect",
     ),
     (
@@ -20,18 +20,18 @@ const CAUSES: &[(&[&str], &str, &str)] = &[
             "cannot connect to podman",
             "unable to connect to podman",
         ],
-        "runtime-not-running",
+        Cause::RuntimeNotRunning,
         "is not running, or not at the selected address",
     ),
     (
         &["port is already allocated", "address already in use", "ports are not available"],
-        "port-in-use",
+        Cause::PortInUse,
         "cannot publish a port, because it is taken",
     ),
-    (&["no space left on device"], "disk-full", "has run out of disk space"),
+    (&["no space left on device"], Cause::DiskFull, "has run out of disk space"),
     (
         &["is not a shared mount", "not a shared or slave mount"],
-        "mount-not-shared",
+        Cause::MountNotShared,
         "cannot propagate a mount, because its source is on a private mount",
     ),
     (
@@ -40,22 +40,22 @@ const CAUSES: &[(&[&str], &str, &str)] = &[
             "address pools have been fully subnetted",
             "could not find free subnet",
         ],
-        "subnet-clash",
+        Cause::SubnetClash,
         "has no free address range for the node network",
     ),
     (
         &["does not support cgroup namespaces"],
-        "cgroupns-unavailable",
+        Cause::CgroupnsUnavailable,
         "runs on a kernel without cgroup namespaces",
     ),
-    (&["did not finish within"], "runtime-not-running", "does not answer"),
+    (&["did not finish within"], Cause::RuntimeNotRunning, "does not answer"),
 ];
 
 /// The failure of a call, with a [`Fault`] attached where it shows a known cause.
 pub fn explain(client: Client, error: Error) -> Error {
     let name = client.name();
-    if skiff_image::process::find(name).is_none() {
-        let fault = Fault::new("runtime-not-running", format!("there is no `{name}` command on PATH"));
+    if skiff_process::find(name).is_none() {
+        let fault = Fault::new(Cause::RuntimeNotRunning, format!("there is no `{name}` command on PATH"));
         return fault.fix(format!("Install {name}, or choose another provider with --provider.")).into();
     }
     with_cause(name, error)
@@ -65,7 +65,7 @@ fn with_cause(engine: &str, error: Error) -> Error {
     let Some((_, cause, words)) = CAUSES.iter().find(|(fragments, ..)| says(&error, fragments)) else {
         return error;
     };
-    let fault = Fault::new(cause, format!("{engine} {words}"));
+    let fault = Fault::new(*cause, format!("{engine} {words}"));
     let fault = format!("{error:#}").lines().fold(fault, Fault::evidence);
     error.context(fault)
 }
@@ -102,7 +102,7 @@ mod tests {
     fn a_known_message_yields_its_cause_and_stays_searchable() {
         let error = refused("Bind for 127.0.0.1:8080 failed: port is already allocated.\n");
         let fault = Fault::find(&error).unwrap();
-        assert_eq!(fault.cause, "port-in-use");
+        assert_eq!(fault.cause, Cause::PortInUse);
         assert!(fault.evidence[0].contains("127.0.0.1:8080"));
         assert!(says(&error, &["bind for"]));
     }

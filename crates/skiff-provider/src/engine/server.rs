@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use skiff_spec::Fault;
 use skiff_spec::plan::ProviderKind;
+use skiff_spec::{Cause, Fault};
 
 use super::client::Client;
 
@@ -23,7 +23,7 @@ pub fn architecture(kind: ProviderKind) -> Result<String> {
         .with_context(|| format!("cannot understand the output of `{} version`", client.name()))?;
     let Some((system, architecture)) = platform(client, &version) else {
         let fault =
-            Fault::new("runtime-not-running", format!("`{0}` is not {0}'s own client", client.name()));
+            Fault::new(Cause::RuntimeNotRunning, format!("`{0}` is not {0}'s own client", client.name()));
         return Err(fault.fix("If it stands for Podman, use --provider podman.").into());
     };
     ensure!(system == "linux", "{} runs {system} containers; switch it to Linux containers", client.name());

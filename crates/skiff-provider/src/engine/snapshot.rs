@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fs_err::File;
-use skiff_image::process::LONG;
+use skiff_process::LONG;
+use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
-use skiff_spec::parallel::in_parallel;
 
 use super::blueprint::{Blueprint, bind_option};
 use super::client::Call;

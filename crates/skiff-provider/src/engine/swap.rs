@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use skiff_spec::parallel::in_parallel;
+use skiff_process::parallel::in_parallel;
 
 use super::Engine;
 use super::container::Container;

@@ -14,7 +14,8 @@ use skiff_linux::cgroup::Group;
 use skiff_linux::netlink::Netlink;
 use skiff_linux::process::{Identity, Signal, detach, wait_until};
 use skiff_linux::{mountinfo, user};
-use skiff_spec::{Fault, deadline};
+use skiff_process::deadline;
+use skiff_spec::Fault;
 
 use super::state::{ClusterDir, Keeper};
 use crate::Site;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use skiff_image::Store;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use super::{Native, task};
 use crate::{ImageRequest, NodeImage, Provider};

@@ -20,7 +20,7 @@ use skiff_image::{Store, Wanted, host_architecture};
 use skiff_linux::cgroup::Group;
 use skiff_linux::mountinfo;
 use skiff_linux::process::Signal;
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 use skiff_spec::plan::{Plan, PortMapping, Protocol};
 
 use self::control::Request;
@@ -212,7 +212,7 @@ impl Provider for Native {
         control::stop(&self.dir)?;
         // The cache may be cleared before the next start, which tries again and reports a failure.
         if self.dir.nodes().is_ok_and(|nodes| nodes.iter().all(|(_, node)| node.image_root.exists())) {
-            let _ = self.keep_images_of_nodes(&skiff_spec::Silent);
+            let _ = self.keep_images_of_nodes(&skiff_process::Silent);
         }
         Ok(())
     }

@@ -4,20 +4,46 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ipnet::Ipv4Net;
 
 use super::ports::HostPorts;
-use super::{Flavor, KubeadmPatches, Networking, NodePlan, NodeSize, Plan, PortMapping, Role, mounts, names};
+use super::{
+    KubeadmPatches, Naming, Networking, NodePlan, NodeSize, Plan, PortMapping, Role, mounts, names, network,
+};
 use crate::config::{Config, NodeConfig};
 use crate::problems::{Located, Problems};
 
 /// More nodes than one machine runs; it keeps a slip of the finger from exhausting the host.
 const MAX_NODES_OF_A_ROLE: usize = 100;
 
+/// What holds where neither the command line nor the config speaks.
+#[derive(Debug, Clone, Copy)]
+pub struct Defaults {
+    pub name: &'static str,
+    /// Given the cluster's name.
+    pub naming: fn(&str) -> Naming,
+    pub pod_subnet: Ipv4Net,
+    pub service_subnet: Ipv4Net,
+    pub network_in_daemon_set: bool,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            name: "skiff",
+            naming: Naming::new,
+            pod_subnet: network::PODS.0,
+            service_subnet: network::SERVICES.0,
+            network_in_daemon_set: false,
+        }
+    }
+}
+
 /// What the command line says. Where it and the config both speak, it wins.
 #[derive(Debug, Clone)]
 pub struct Options {
     pub name: Option<String>,
-    pub flavor: Flavor,
+    pub defaults: Defaults,
     /// Plain workers are added until there are this many.
     pub workers: Option<usize>,
     /// Plain control planes are added until there are this many.
@@ -33,10 +59,10 @@ pub struct Options {
 
 impl Options {
     /// Options that leave everything to the config.
-    pub fn new(flavor: Flavor, cwd: impl Into<PathBuf>) -> Self {
+    pub fn new(defaults: Defaults, cwd: impl Into<PathBuf>) -> Self {
         Self {
             name: None,
-            flavor,
+            defaults,
             workers: None,
             control_planes: None,
             image: None,
@@ -54,13 +80,13 @@ impl Plan {
         let name = (options.name.clone().filter(|name| !name.is_empty()))
             .map(|value| Located { value, line: None })
             .or(config.name)
-            .unwrap_or_else(|| Located { value: options.flavor.name().to_owned(), line: None });
+            .unwrap_or_else(|| Located { value: options.defaults.name.to_owned(), line: None });
         let api_port = config.networking.api_server_port.clone();
         let mut plan = Self {
+            naming: (options.defaults.naming)(&name.value),
             name: name.value,
-            flavor: options.flavor,
             nodes: Vec::new(),
-            networking: Networking::new(config.networking, options.flavor, &mut problems),
+            networking: Networking::new(config.networking, &options.defaults, &mut problems),
             feature_gates: config.feature_gates,
             runtime_config: config.runtime_config,
             kubeadm_patches: config.kubeadm_patches,

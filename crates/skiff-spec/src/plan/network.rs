@@ -4,32 +4,29 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpAdd, IpNet, Ipv4Net, Ipv6Net};
 
-use super::{Flavor, IpFamily, Networking};
+use super::{Defaults, IpFamily, Networking};
 use crate::config::NetworkConfig;
 use crate::problems::{Located, Problems};
 
 /// The default range of each family.
 type Ranges = (Ipv4Net, Ipv6Net);
 
-const PODS: Ranges = (
+pub(super) const PODS: Ranges = (
     Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
     Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x244, 0, 0, 0, 0, 0), 56),
 );
-const SERVICES: Ranges = (
+pub(super) const SERVICES: Ranges = (
     Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
     Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0), 112),
 );
-const MICROK8S_PODS: Ranges = (Ipv4Net::new_assert(Ipv4Addr::new(10, 1, 0, 0), 16), PODS.1);
-const MICROK8S_SERVICES: Ranges = (Ipv4Net::new_assert(Ipv4Addr::new(10, 152, 183, 0), 24), SERVICES.1);
 
 /// kubeadm takes service ranges with this many host bits.
 const SERVICE_HOST_BITS: std::ops::RangeInclusive<u8> = 4..=20;
 
 impl Networking {
-    pub(super) fn new(config: NetworkConfig, flavor: Flavor, problems: &mut Problems) -> Self {
+    pub(super) fn new(config: NetworkConfig, defaults: &Defaults, problems: &mut Problems) -> Self {
         let family = config.ip_family;
-        let (pods, services) =
-            if flavor == Flavor::Microk8s { (MICROK8S_PODS, MICROK8S_SERVICES) } else { (PODS, SERVICES) };
+        let (pods, services) = ((defaults.pod_subnet, PODS.1), (defaults.service_subnet, SERVICES.1));
         let pods = config.pod_subnets.unwrap_or_else(|| default_subnets(pods, family));
         let services = config.service_subnets.unwrap_or_else(|| default_subnets(services, family));
         check_families("podSubnet", &pods, family, problems);
@@ -42,6 +39,7 @@ impl Networking {
             pod_subnets: pods.value,
             service_subnets: services.value,
             disable_default_cni: config.disable_default_cni,
+            in_daemon_set: defaults.network_in_daemon_set,
             kube_proxy_mode: config.kube_proxy_mode,
             dns_search: config.dns_search,
         }

@@ -8,13 +8,13 @@ mod properties;
 mod yaml;
 
 use skiff_spec::node::{Facts, NodeSpec, SystemImages};
-use skiff_spec::plan::{Flavor, Options, Plan, ProviderKind};
+use skiff_spec::plan::{Defaults, Options, Plan, ProviderKind};
 
 /// Two lines, so that a body's first line is line 3.
 const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
 
 fn options() -> Options {
-    Options::new(Flavor::Kind, "/home/me/project")
+    Options::new(Defaults { name: "kind", ..Defaults::default() }, "/home/me/project")
 }
 
 fn plan_file(bytes: &[u8], options: Options) -> anyhow::Result<Plan> {

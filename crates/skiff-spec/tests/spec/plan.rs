@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use skiff_spec::config::Config;
-use skiff_spec::plan::{Flavor, NodeSize, Options, Plan, PortMapping, Role, parse_cpus, parse_memory};
+use skiff_spec::plan::{NodeSize, Options, Plan, PortMapping, Role, parse_cpus, parse_memory};
 
 use crate::{assert_refused, assert_says, options, plan_with, planned};
 
@@ -13,20 +12,6 @@ fn names(plan: &Plan) -> Vec<&str> {
 
 fn ports(plan: &Plan, node: &str) -> Vec<String> {
     plan.node(node).unwrap().ports.iter().map(ToString::to_string).collect()
-}
-
-#[test]
-fn each_flavor_has_its_names_and_ranges() {
-    for (flavor, context, dns) in [
-        (Flavor::Skiff, "skiff-skiff", "10.96.0.10"),
-        (Flavor::Kind, "kind-kind", "10.96.0.10"),
-        (Flavor::Microk8s, "microk8s", "10.152.183.10"),
-    ] {
-        let (plan, _) = Plan::new(Config::default(), Options::new(flavor, "/")).unwrap();
-        assert_eq!(names(&plan), [format!("{}-control-plane", flavor.name())]);
-        assert_eq!(plan.context_name(), context);
-        assert_eq!(plan.networking.dns_address().to_string(), dns);
-    }
 }
 
 #[test]

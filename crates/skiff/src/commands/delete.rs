@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::context::{BareName, ClusterName, Context, Wait, find_node};
+use crate::face::Face;
 use crate::failure;
 
 /// Delete clusters, or remove nodes from one
@@ -87,13 +88,26 @@ impl Delete {
 fn cluster(context: &Context, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let home = context.home()?;
     let existed = std::fs::read_dir(home.cluster_dir(name)?).is_ok_and(|mut files| files.next().is_some());
-    skiff_cluster::delete(&home, name, context.flavor, kubeconfig, context.reporter())?;
+    delete(context, name, kubeconfig)?;
     context.reporter().note(&if existed {
         format!("Deleted cluster {name:?}")
     } else {
         format!("There is no cluster named {name:?}, so nothing was deleted")
     });
     Ok(())
+}
+
+/// Under the name of another tool, only that tool's clusters are seen.
+pub fn delete(context: &Context, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
+    let options = skiff_cluster::DeleteOptions {
+        naming: context.face.naming(name),
+        other_namings: &Face::ALL.map(|face| face.naming(name)),
+        any_owner: context.face == Face::Skiff,
+        // kind removes a name's entries also where it finds no cluster.
+        always_forget: context.face == Face::Kind,
+        kubeconfig,
+    };
+    skiff_cluster::delete(&context.home()?, name, &options, context.reporter())
 }
 
 /// One that fails does not hold up the others.

@@ -98,7 +98,7 @@ fn describe(home: &Home, name: &str) -> Value {
             "provider": cluster.record.provider,
             "kubernetesVersion": cluster.record.kubernetes_version,
             "created": cluster.record.created,
-            "context": plan.context_name(),
+            "context": plan.naming.context.clone(),
             "nodes": plan.nodes.iter().map(|node| &node.name).collect::<Vec<_>>(),
         }))
     });

@@ -39,7 +39,7 @@ impl Link {
             replace(&link, &skiff).context("cannot make the link; name a directory that you may write to")?;
         }
         context.reporter().note(&format!("{} is a link to {}", link.display(), skiff.display()));
-        match skiff_image::process::find(&self.tool) {
+        match skiff_process::find(&self.tool) {
             Some(first) if is_skiff(&first) => {}
             Some(first) => context.reporter().warn(&format!(
                 "{} comes first on PATH; put {} before it",

@@ -24,10 +24,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
-use skiff_spec::plan::Flavor;
 
 use crate::console::Volume;
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 
 /// Local clusters of upstream Kubernetes
 #[derive(Parser)]
@@ -88,7 +88,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
     crate::completion::answer(Cli::command);
     let args: Vec<OsString> = std::iter::once("skiff".into()).chain(tool::shield(args)).collect();
     let cli = Cli::try_parse_from(&args).unwrap_or_else(|error| with_choices(error, &args).exit());
-    Context::new(Flavor::Skiff, cli.volume, cli.cluster).run(|context| cli.command.run(context))
+    Context::new(Face::Skiff, cli.volume, cli.cluster).run(|context| cli.command.run(context))
 }
 
 /// Answers `skiff load app:dev` and the like with the words that may follow.

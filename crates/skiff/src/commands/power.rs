@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use skiff_cluster::{Cluster, Grace, State};
-use skiff_spec::step;
+use skiff_process::step;
 
 use crate::context::{ClusterName, Context, GracePeriod, Wait};
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
 use skiff_cluster::{Cluster, Grace};
-use skiff_spec::Reporter;
+use skiff_process::Reporter;
 
 use crate::context::{ClusterName, Context, GracePeriod, Wait};
 use crate::output::{self, Format};

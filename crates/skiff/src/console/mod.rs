@@ -8,10 +8,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use skiff_spec::Reporter;
-use skiff_spec::plan::Flavor;
+use skiff_process::Reporter;
 
 use self::paint::{Color, Painter};
+use crate::face::Face;
 
 /// Off a terminal, a step says what it is doing only after it has been silent for this long.
 const DETAIL_INTERVAL: Duration = Duration::from_secs(3);
@@ -29,7 +29,7 @@ pub struct Volume {
 }
 
 pub struct Console {
-    flavor: Flavor,
+    face: Face,
     volume: Volume,
     painter: Painter,
     step: Mutex<Option<Step>>,
@@ -44,8 +44,8 @@ struct Step {
 }
 
 impl Console {
-    pub fn new(flavor: Flavor, volume: Volume) -> Self {
-        Self { flavor, volume, painter: Painter::for_stderr(), step: Mutex::default() }
+    pub fn new(face: Face, volume: Volume) -> Self {
+        Self { face, volume, painter: Painter::for_stderr(), step: Mutex::default() }
     }
 
     pub fn volume(&self) -> Volume {
@@ -60,7 +60,7 @@ impl Console {
     /// Prints the report of a known cause, which starts `ERROR [id]: `, even under `--quiet`.
     pub fn fault(&self, report: &str) {
         let (label, rest) = report.trim_end().split_once(": ").unwrap_or(("ERROR", report));
-        if self.flavor == Flavor::Kind {
+        if self.face == Face::Kind {
             // Scripts look for kind's `ERROR: <message>`, so the id moves to the end of that line.
             let (message, advice) = rest.split_once('\n').unwrap_or((rest, ""));
             self.error(format!("{message}{}\n{advice}", label.trim_start_matches("ERROR")).trim_end());
@@ -70,7 +70,7 @@ impl Console {
     }
 
     fn labelled(&self, color: Color, label: &str, text: &str) {
-        let label = if self.flavor == Flavor::Kind { label.to_uppercase() } else { label.to_owned() };
+        let label = if self.face == Face::Kind { label.to_uppercase() } else { label.to_owned() };
         self.write(&format!("{} {text}", self.painter.paint(color, &format!("{label}:"))));
     }
 
@@ -90,7 +90,7 @@ impl Console {
     /// Whether `text` is worth a line of its own.
     fn is_news(&self, step: &Step, text: &str) -> bool {
         let (said, at) = &step.said;
-        let overdue = self.flavor != Flavor::Kind && at.elapsed() >= DETAIL_INTERVAL;
+        let overdue = self.face != Face::Kind && at.elapsed() >= DETAIL_INTERVAL;
         text != said && (overdue || self.volume.verbosity >= 2)
     }
 }

@@ -8,9 +8,10 @@ use anyhow::{Result, bail};
 use skiff_cluster::{Cluster, Home, Phase, Record};
 use skiff_provider::engine::{self, Engine};
 use skiff_provider::{Provider, Site};
-use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::plan::ProviderKind;
 
 use crate::context::{Context, provider_named};
+use crate::face::Face;
 
 pub const PROVIDER_VARIABLE: &str = "KIND_EXPERIMENTAL_PROVIDER";
 const ENGINES: [ProviderKind; 2] = [ProviderKind::Docker, ProviderKind::Podman];
@@ -51,7 +52,7 @@ impl<'a> Clusters<'a> {
         let provider = chosen_provider(context)?;
         let mut labelled = Vec::new();
         for kind in ENGINES.into_iter().filter(|&kind| provider.is_none_or(|chosen| chosen == kind)) {
-            match engine::clusters(kind, Flavor::Kind) {
+            match engine::clusters(kind, &Face::Kind.naming("").cluster_label) {
                 Ok(names) => labelled.push((kind, names)),
                 Err(error) if provider.is_some() => return Err(error),
                 Err(error) => context.reporter().debug(1, &format!("{error:#}")),
@@ -82,7 +83,7 @@ impl<'a> Clusters<'a> {
             return Ok(None);
         };
         let (dir, cache) = (self.home.cluster_dir(name)?, self.home.cache_dir().to_owned());
-        let site = Site { name: name.to_owned(), flavor: Flavor::Kind, dir, cache };
+        let site = Site { name: name.to_owned(), naming: Face::Kind.naming(name), dir, cache };
         Ok(Some(Found::Labelled(kind, Box::new(Engine::open(kind, site)?))))
     }
 
@@ -97,7 +98,7 @@ impl<'a> Clusters<'a> {
         if let Ok(Some(Found::Labelled(_, provider))) = self.find(name) {
             provider.delete()?;
         }
-        skiff_cluster::delete(&self.home, name, Flavor::Kind, kubeconfig, self.context.reporter()).map(drop)
+        crate::commands::delete::delete(self.context, name, kubeconfig)
     }
 
     /// Frees the name of a cluster whose containers something else has removed.
@@ -107,9 +108,7 @@ impl<'a> Clusters<'a> {
             return Ok(());
         };
         // The listing may be older than the record, so the engine is asked again.
-        if record.plan.flavor == Flavor::Kind
-            && Cluster::open(&self.home, name)?.provider().list()?.is_empty()
-        {
+        if Face::Kind.owns(&record.plan) && Cluster::open(&self.home, name)?.provider().list()?.is_empty() {
             self.delete(name, kubeconfig)?;
         }
         Ok(())
@@ -117,7 +116,7 @@ impl<'a> Clusters<'a> {
 
     /// Whether `record` is of a kind cluster that still exists.
     fn stands(&self, record: &Record) -> bool {
-        record.plan.flavor == Flavor::Kind
+        Face::Kind.owns(&record.plan)
             && self.provider.is_none_or(|chosen| chosen == record.provider)
             && !self.was_removed(record)
     }

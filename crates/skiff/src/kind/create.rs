@@ -4,11 +4,12 @@ use std::env;
 
 use anyhow::{Context as _, Result, bail};
 use skiff_cluster::{CreateOptions, NameTaken};
-use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::plan::ProviderKind;
 
 use super::args::NewCluster;
 use super::clusters::Clusters;
 use crate::commands::create::cluster::{self, CreateCluster};
+use crate::face::Face;
 
 pub fn run(clusters: &Clusters<'_>, request: NewCluster) -> Result<()> {
     let request = CreateCluster {
@@ -53,10 +54,10 @@ fn create(clusters: &Clusters<'_>, request: &CreateCluster) -> Result<String> {
     clusters.forget_if_removed(&name, options.kubeconfig.as_deref())?;
     match cluster::create(context, &options) {
         Err(error) if error.is::<NameTaken>() => {
-            let foreign = context.home()?.record(&name)?.is_some_and(|it| it.plan.flavor != Flavor::Kind);
+            let foreign = context.home()?.record(&name)?.is_some_and(|it| !Face::Kind.owns(&it.plan));
             let hint = if foreign { "; `skiff get clusters` lists it" } else { "" };
             bail!("node(s) already exist for a cluster with the name {name:?}{hint}")
         }
-        created => Ok(created?.record.plan.context_name()),
+        created => Ok(created?.record.plan.naming.context),
     }
 }

@@ -5,15 +5,16 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use serde_json::Value;
-use skiff_image::process::{Runner, SHORT};
 use skiff_kube::Credentials;
+use skiff_process::Reporter;
+use skiff_process::{Runner, SHORT};
 use skiff_provider::{Exec, NodeInfo, Provider, Terminal};
-use skiff_spec::Reporter;
 use skiff_spec::layout::{ADMIN_KUBECONFIG, API_PORT};
-use skiff_spec::plan::{Flavor, Role};
+use skiff_spec::plan::Role;
 
 use super::args::Access;
 use super::clusters::{Clusters, Found};
+use crate::face::Face;
 
 pub fn of(clusters: &Clusters<'_>, access: &Access) -> Result<Value> {
     let name = access.name.resolve(clusters.context);
@@ -46,7 +47,7 @@ fn from_nodes(provider: &dyn Provider, name: &str, internal: bool, reporter: &dy
         server: server(first(Role::LoadBalancer).unwrap_or(control_plane), internal)?,
         ..Credentials::parse(&admin, Path::new("/"))?
     };
-    let context = Flavor::Kind.context_name(name);
+    let context = Face::Kind.naming(name).context;
     Ok(credentials.to_kubeconfig(&context, &context, &context))
 }
 

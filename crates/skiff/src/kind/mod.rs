@@ -15,13 +15,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::FromArgMatches;
-use skiff_spec::plan::Flavor;
 
 pub use self::args::command;
 use self::args::{Build, Cli, Create, Group, Name, Shell};
 use self::clusters::Clusters;
 use crate::console::Volume;
 use crate::context::{ClusterName, Context, provider_named};
+use crate::face::Face;
 use crate::{completion, output};
 
 /// The release of kind whose behaviour this matches.
@@ -37,7 +37,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         Ok(cli) => Volume { quiet: cli.quiet, verbosity: cli.verbosity.max(0).try_into().unwrap_or(u8::MAX) },
         Err(_) => Volume { quiet: words.iter().any(|word| word == "-q" || word == "--quiet"), verbosity: 0 },
     };
-    Context::new(Flavor::Kind, volume, ClusterName::default()).run(|context| {
+    Context::new(Face::Kind, volume, ClusterName::default()).run(|context| {
         match parsed {
             Ok(Cli { group: Some(group), .. }) => return run(context, group),
             Ok(Cli { version: true, .. }) => output::line(format!("kind version {VERSION}")),

@@ -10,11 +10,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
-use skiff_spec::plan::Flavor;
 
 use crate::commands::{addons, tool};
 use crate::console::Volume;
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 
 /// MicroK8s's commands, on a skiff cluster
 #[derive(Parser)]
@@ -106,7 +106,7 @@ pub fn main(mut args: Vec<OsString>) -> ExitCode {
     }
     let matches = command().get_matches_from(std::iter::once("microk8s".into()).chain(tool::shield(args)));
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    Context::new(Flavor::Microk8s, cli.volume, ClusterName::default()).run(|context| cli.command.run(context))
+    Context::new(Face::Microk8s, cli.volume, ClusterName::default()).run(|context| cli.command.run(context))
 }
 
 impl Command {

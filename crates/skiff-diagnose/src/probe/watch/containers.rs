@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
-use skiff_spec::Fault;
+use skiff_spec::{Cause, Fault};
 
 use super::{explained, limits, logs};
-use crate::UNKNOWN;
 use crate::probe::read;
 
 const ESSENTIAL: [&str; 6] =
@@ -130,7 +129,7 @@ impl Containers {
         let crashes = self.crashes.entry(owner.to_owned()).or_default();
         *crashes += u32::from(lifetime < AT_ONCE && !was_waiting);
         // A known cause is believed at once; an unknown one has to repeat itself.
-        (fault.cause != UNKNOWN || *crashes >= 2).then_some(fault)
+        (fault.cause != Cause::Unknown || *crashes >= 2).then_some(fault)
     }
 }
 
@@ -143,7 +142,7 @@ fn gate_without_api(log: &str) -> Option<Fault> {
     };
     let complaint = log.lines().filter(is_complaint).nth(REPEATS - 1)?;
     let fault =
-        Fault::new("bad-cluster-config", "kube-apiserver has a feature gate on whose API is not served");
+        Fault::new(Cause::BadClusterConfig, "kube-apiserver has a feature gate on whose API is not served");
     let fix = "Add the API version in the evidence to `runtimeConfig`, or turn its feature gate off.";
     Some(fault.evidence(format!("kube-apiserver: {complaint}")).fix(fix))
 }

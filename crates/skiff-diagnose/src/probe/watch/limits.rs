@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use skiff_linux::cgroup::{Dir, Group};
-use skiff_spec::Fault;
+use skiff_spec::{Cause, Fault};
 
 use crate::probe::field;
 
-const MEMORY: &str = "out-of-memory";
+const MEMORY: Cause = Cause::OutOfMemory;
 /// Checks in a row for which a limit must bind.
 const PATIENCE: u32 = 4;
 
@@ -27,7 +27,7 @@ impl Limits {
         let refusal = std::thread::Builder::new().spawn(|| ()).err();
         self.without_threads = if refusal.is_some() { self.without_threads + 1 } else { 0 };
         let refusal = refusal.filter(|_| self.without_threads >= PATIENCE)?;
-        let fault = Fault::new("pids-limit", "a limit on tasks is used up");
+        let fault = Fault::new(Cause::PidsLimit, "a limit on tasks is used up");
         Some(fault.evidence(format!("cannot create thread: {refusal}")))
     }
 
@@ -47,7 +47,7 @@ fn disk() -> Option<Fault> {
     (stat.f_blocks > 0 && bytes < LEAST_BYTES || stat.f_files > 0 && stat.f_ffree == 0).then(|| {
         let reading =
             format!("/var is out of disk space: {bytes} bytes and {} inodes are free", stat.f_ffree);
-        Fault::new("disk-full", "its disk is full").evidence(reading)
+        Fault::new(Cause::DiskFull, "its disk is full").evidence(reading)
     })
 }
 

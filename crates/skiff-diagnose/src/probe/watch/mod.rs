@@ -12,13 +12,13 @@ use std::time::{Duration, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use skiff_spec::node::Status;
-use skiff_spec::{Fault, layout};
+use skiff_spec::{Cause, Fault, layout};
 
 use self::containers::Containers;
 use self::limits::Limits;
 use self::logs::Follower;
 use super::read;
-use crate::{UNKNOWN, diagnose_start};
+use crate::diagnose_start;
 
 /// Exits in a row after which a service counts as broken. Init waits a little longer after each.
 const MOST_CRASHES: u32 = 4;
@@ -97,6 +97,6 @@ fn services() -> Option<Fault> {
 fn explained(what: &str, source: &str, log: &str) -> Fault {
     diagnose_start(what, [(source, log)]).unwrap_or_else(|| Fault {
         evidence: logs::last_words(log).map(|line| format!("{source}: {line}")).collect(),
-        ..Fault::new(UNKNOWN, what)
+        ..Fault::new(Cause::Unknown, what)
     })
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use skiff_kube::object::{array, text, uid};
 use skiff_kube::{Client, url};
 use skiff_linux::process::wait_until;
+use skiff_process::parallel::map_in_parallel;
 use skiff_spec::layout;
-use skiff_spec::parallel::map_in_parallel;
 use skiff_spec::shutdown::Stage;
 
 use super::hooks;

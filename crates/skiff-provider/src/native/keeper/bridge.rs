@@ -12,8 +12,8 @@ use skiff_linux::mountinfo;
 use skiff_linux::namespace::{self, UnshareFlags};
 use skiff_linux::netlink::{Netlink, Route, RouteProtocol};
 use skiff_node::net::resolv::Resolver;
-use skiff_spec::Fault;
 use skiff_spec::plan::IpFamily;
+use skiff_spec::{Cause, Fault};
 
 use super::subnet;
 use crate::native::state::Network;
@@ -169,5 +169,6 @@ fn claim_subnet(
             _ => return Err(error).context("cannot link the host to the cluster"),
         }
     }
-    Err(Fault::new("subnet-clash", "the host's routes cover every private range that nodes could use").into())
+    Err(Fault::new(Cause::SubnetClash, "the host's routes cover every private range that nodes could use")
+        .into())
 }

@@ -125,7 +125,7 @@ fn program(roots: &[&Path]) -> Option<Vec<OsString>> {
         let pasta = Some(root.join("usr/bin/pasta")).filter(|pasta| pasta.exists())?;
         skiff_image::through_loader(root, &pasta)
     });
-    packaged.or_else(|| Some(vec![skiff_image::process::find("pasta")?.into()]))
+    packaged.or_else(|| Some(vec![skiff_process::find("pasta")?.into()]))
 }
 
 /// Runs `skiff native pasta`: binds the cluster's namespace to a path that pasta can open once it has given up

@@ -9,8 +9,8 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result};
 use skiff_linux::namespace;
 use skiff_node::net::relay::Listener;
-use skiff_spec::Fault;
 use skiff_spec::plan::{IpFamily, Protocol};
+use skiff_spec::{Cause, Fault};
 
 use super::bridge::Bridge;
 use crate::native::state::{Network, Node};
@@ -60,7 +60,7 @@ impl Ports {
         let Relay { protocol, listen, target, inward } = relay;
         let bind = || match Listener::bind_one_family(protocol, listen) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                Err(Fault::new("port-in-use", format!("{listen}/{} is taken", protocol.name())).into())
+                Err(Fault::new(Cause::PortInUse, format!("{listen}/{} is taken", protocol.name())).into())
             }
             bound => bound.with_context(|| format!("cannot listen on {listen}")),
         };

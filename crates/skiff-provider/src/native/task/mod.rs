@@ -16,7 +16,7 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, bail, ensure};
 use skiff_linux::process::{Identity, Signal, die_with_parent};
 use skiff_linux::user;
-use skiff_spec::deadline;
+use skiff_process::deadline;
 
 pub use self::boot::Boot;
 use super::keeper;

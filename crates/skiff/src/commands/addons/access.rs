@@ -2,16 +2,15 @@
 
 use anyhow::{Result, bail, ensure};
 use skiff_cluster::{Cluster, State};
-use skiff_spec::plan::Flavor;
 
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 
 pub const NOT_RUNNING: &str = "microk8s is not running, try microk8s start";
 
 /// Whether this is `microk8s` before its first `start`.
 pub fn awaits_first_start(context: &Context, flag: &ClusterName) -> Result<bool> {
-    Ok(context.flavor == Flavor::Microk8s
-        && !context.home()?.names().contains(&context.name_or_default(flag)))
+    Ok(context.face == Face::Microk8s && !context.home()?.names().contains(&context.name_or_default(flag)))
 }
 
 pub fn open_cluster(context: &Context, flag: &ClusterName) -> Result<Cluster> {
@@ -28,9 +27,9 @@ pub fn open_running(context: &Context, flag: &ClusterName) -> Result<Cluster> {
 
 pub fn ensure_running(context: &Context, cluster: &Cluster) -> Result<()> {
     let (name, state) = (cluster.name(), cluster.state()?);
-    match (state, context.flavor) {
+    match (state, context.face) {
         (State::Running | State::Broken, _) => Ok(()),
-        (_, Flavor::Microk8s) => bail!(NOT_RUNNING),
+        (_, Face::Microk8s) => bail!(NOT_RUNNING),
         _ => bail!("{name} is {}; `skiff start -n {name}` brings it back", state.name()),
     }
 }

@@ -54,7 +54,7 @@ pub enum Addons {
 impl Addons {
     pub fn run(self, context: &Context) -> Result<()> {
         let catalog = open_catalog()?;
-        let program = context.flavor.name();
+        let program = context.face.name();
         match self {
             Self::List { format } => list(&catalog, format),
             Self::Edit { addon } => {
@@ -82,7 +82,7 @@ impl Addons {
 fn diff<'a>(context: &Context, addons: impl IntoIterator<Item = &'a Addon>) -> Result<()> {
     let changes = addons.into_iter().map(Addon::diff).collect::<Result<String>>()?;
     if changes.is_empty() {
-        let program = context.flavor.name();
+        let program = context.face.name();
         context
             .reporter()
             .note(&format!("There are no changes. `{program} addons edit ADDON` makes a copy to change."));

@@ -5,7 +5,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
 use skiff_cluster::Cluster;
-use skiff_image::process::{Runner, SHORT};
+use skiff_process::{Runner, SHORT};
 use skiff_provider::{Exec, Terminal};
 
 use crate::commands::exec::{hand_over, run_in_node};

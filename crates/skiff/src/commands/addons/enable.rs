@@ -43,7 +43,7 @@ impl Enable {
         context.bound_by("--timeout", self.patience.timeout)?;
         let catalog = open_catalog()?;
         if self.words.iter().any(|word| HELP.contains(&word.as_str())) {
-            output::bytes(catalog.find(name_in(&self.words[0]))?.help(context.flavor.name()))?;
+            output::bytes(catalog.find(name_in(&self.words[0]))?.help(context.face.name()))?;
             return Ok(ExitCode::SUCCESS);
         }
         let mut requests = Request::parse(&catalog, &self.words)?;

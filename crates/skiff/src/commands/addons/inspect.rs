@@ -33,7 +33,7 @@ impl Inspect {
         let cluster = open_cluster(context, &self.cluster)?;
         let survey = Survey::take(context, &cluster, &open_catalog()?, None)?;
         let scratch = tempfile::tempdir()?;
-        let bundle = skiff_spec::step(context.reporter(), "Collecting logs", || {
+        let bundle = skiff_process::step(context.reporter(), "Collecting logs", || {
             skiff_cluster::diagnosis::export_logs(&cluster, scratch.path())
         })?;
         bundle.missing.iter().for_each(|missing| context.reporter().warn(missing));

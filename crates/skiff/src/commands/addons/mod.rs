@@ -15,13 +15,13 @@ use std::time::Duration;
 use anyhow::Result;
 use skiff_addons::{Catalog, Engine, Outcome, Request};
 use skiff_cluster::{Cluster, Home};
-use skiff_spec::plan::Flavor;
 
 pub use self::access::open_cluster;
 use self::access::{NOT_RUNNING, awaits_first_start, ensure_running, open_running};
 pub use self::enable::own_flags_first;
 use super::tool::ToolArgs;
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 use crate::output;
 
 #[derive(clap::Subcommand)]
@@ -156,7 +156,7 @@ fn announce(context: &Context, addon: &str, state: &str, outcome: Outcome) -> Re
         }
     };
     // MicroK8s prints these on stdout, where scripts look for them.
-    if context.flavor == Flavor::Microk8s {
+    if context.face == Face::Microk8s {
         output::lines(lines)?;
     } else {
         lines.iter().for_each(|line| context.reporter().note(line));

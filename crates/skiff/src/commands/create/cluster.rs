@@ -93,12 +93,12 @@ impl CreateCluster {
             leave_spare(context, &options);
         }
         let selector =
-            if plan.name == plan.flavor.name() { String::new() } else { format!(" -n {}", plan.name) };
+            if plan.name == plan.naming.owner { String::new() } else { format!(" -n {}", plan.name) };
         context.reporter().note(&format!(
             "Cluster {:?} is up after {:.1}s, and its kubectl context is {:?}. Try:\n\n  skiff{selector} kubectl get pods -A",
             plan.name,
             began.elapsed().as_secs_f64(),
-            plan.context_name(),
+            plan.naming.context,
         ));
         Ok(())
     }
@@ -114,7 +114,7 @@ impl CreateCluster {
             image: self.image.clone(),
             size: self.size.into(),
             ephemeral: self.ephemeral,
-            ..Options::new(context.flavor, cwd)
+            ..Options::new(context.face.defaults(), cwd)
         };
         let port_sources = config.port_sources();
         let (plan, warnings) = Plan::new(config, options)?;
@@ -122,6 +122,7 @@ impl CreateCluster {
         Ok(CreateOptions {
             plan,
             port_sources,
+            prefers_engine: context.face == crate::face::Face::Kind,
             provider: context.given_provider(self.provider)?,
             kubernetes_version: self.kubernetes_version.clone(),
             retain: self.retain,
@@ -134,7 +135,7 @@ impl CreateCluster {
 
 pub fn create(context: &Context, options: &CreateOptions) -> Result<Cluster> {
     // From here on a signal must lead to cleaning up, and asking is what starts catching them.
-    anyhow::ensure!(!context.reporter().interrupted(), "interrupted");
+    context.reporter().check_interrupt()?;
     context.reporter().note(&format!("Creating cluster {:?} ...", options.plan.name));
     let cluster = skiff_cluster::create(&context.home()?, options, context.reporter())?;
     show_node_files(context, &cluster);

@@ -15,7 +15,7 @@ pub fn run(context: &Context, options: &CreateOptions, addons: &[String]) -> Res
     let patches = &plan.containerd_patches;
     let summary = json!({
         "name": plan.name,
-        "context": plan.context_name(),
+        "context": plan.naming.context,
         "provider": options.provider.map(ProviderKind::name),
         "kubernetesVersion": options.kubernetes_version,
         "networking": plan.networking,

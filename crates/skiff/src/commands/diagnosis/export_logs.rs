@@ -7,9 +7,10 @@ use anyhow::{Context as _, Result};
 use skiff_cluster::Cluster;
 use skiff_cluster::diagnosis::{self, Subject};
 use skiff_provider::Provider;
-use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::plan::ProviderKind;
 
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 use crate::output;
 
 /// Save the logs of a cluster, running or not, with its events, pod states and diagnosis
@@ -46,7 +47,7 @@ pub fn export_logs(
     context.reporter().note(&format!("Exporting logs for cluster {name:?} to:"));
     output::line(dir.display())?;
     let bundle = diagnosis::export_logs(Subject { home: &home, kind, provider, client }, &dir)?;
-    if context.flavor == Flavor::Kind {
+    if context.face == Face::Kind {
         fs_err::write(dir.join("kind-version.txt"), crate::kind::version_line() + "\n")?;
     }
     bundle.missing.iter().for_each(|part| context.reporter().warn(part));

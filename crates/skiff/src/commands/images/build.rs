@@ -1,6 +1,6 @@
 //! `skiff build`.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use skiff_image::{ADDON_IMAGES, Image, Reference, Source, Wanted, host_architecture, oci};
 
 use super::store;
@@ -43,7 +43,7 @@ impl Build {
         let source = source.or(kubernetes_version);
         let image = build_node_image(context, source.as_deref(), image.as_deref(), arch.as_deref())?;
         if !no_addons && let Err(error) = fetch_addons(context) {
-            ensure!(!context.reporter().interrupted(), "interrupted");
+            context.reporter().check_interrupt()?;
             context.reporter().warn(&format!("clusters will work offline, but not all add-ons: {error:#}"));
         }
         output::line(image.name)

@@ -9,10 +9,10 @@ use anyhow::{Context as _, Result, bail, ensure};
 use skiff_cluster::load::{self, Loaded};
 use skiff_image::{Engine, EngineImage};
 use skiff_provider::Provider;
-use skiff_spec::plan::Flavor;
 
 use super::store;
 use crate::context::{ClusterName, Context, find_node};
+use crate::face::Face;
 
 /// Put images into a cluster's nodes
 #[derive(clap::Subcommand)]
@@ -130,7 +130,7 @@ pub fn load_images(
 /// Opens all of `paths`, so that a missing one stops the command before anything is loaded.
 pub fn open_archives(context: &Context, paths: &[PathBuf]) -> Result<Vec<(PathBuf, File)>> {
     let open = |path: &PathBuf| {
-        if path == Path::new("-") && context.flavor != Flavor::Kind {
+        if path == Path::new("-") && context.face != Face::Kind {
             ensure!(
                 !io::stdin().is_terminal(),
                 "pipe an archive in, as in `docker save app | skiff load image-archive -`"

@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context as _, Result, ensure};
 use skiff_cluster::Cluster;
 use skiff_image::Store;
-use skiff_image::process::{self, Runner, SHORT};
+use skiff_process::{Runner, SHORT};
 use skiff_provider::{Exec, Terminal};
 
 use crate::commands::exec::hand_over;
@@ -38,7 +38,7 @@ impl Launch<'_> {
         }
         (self.store().tool(tool, record.kubernetes_version.as_deref(), reporter))
             .and_then(|packaged| self.program(&packaged))
-            .or_else(|error| self.program(&process::find(tool).ok_or(error)?))
+            .or_else(|error| self.program(&skiff_process::find(tool).ok_or(error)?))
             .or_else(|error| {
                 // With an empty cache and no network, the node still has one.
                 let own = (tool == "kubectl").then(|| self.kubectl_of(&node.name).ok());

@@ -10,7 +10,7 @@ mod released;
 mod reset;
 
 use serde_json::{Value, json};
-use skiff_spec::Silent;
+use skiff_process::Silent;
 use skiff_testkit::{Cluster, Feature, Host, eventually, seconds, store};
 
 /// A host whose cache holds what the add-ons would otherwise download.

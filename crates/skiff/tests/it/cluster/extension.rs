@@ -87,7 +87,7 @@ pub fn admission_webhook(cluster: &Cluster) {
 }
 
 pub fn helm_chart(cluster: &Cluster) {
-    let helm = store().tool("helm", None, &skiff_spec::Silent).unwrap();
+    let helm = store().tool("helm", None, &skiff_process::Silent).unwrap();
     let host = cluster.host;
     host.write("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0\n");
     host.write("chart/templates/pod.yaml", web_pod("{{ .Release.Name }}").to_string());

@@ -134,12 +134,12 @@ fn two_first_runs_of_an_ordinary_user_without_mmdebstrap_share_one_build() {
 
 #[test]
 fn pasta_is_fetched_where_neither_the_host_nor_an_image_has_it() {
-    if skiff_image::process::find("pasta").is_some() {
+    if skiff_process::find("pasta").is_some() {
         return skiff_testkit::cannot_run("this machine has pasta");
     }
     let cache = tempfile::tempdir().unwrap();
     let store = skiff_image::Store::new(cache.path());
-    store.ensure_pasta(&skiff_spec::Silent).unwrap();
+    store.ensure_pasta(&skiff_process::Silent).unwrap();
     let roots = store.pasta_roots().unwrap();
     let [root] = &roots[..] else { panic!("expected one tree: {roots:?}") };
     let mut inside = Command::new("unshare");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use skiff_image::Store;
-use skiff_spec::Silent;
+use skiff_process::Silent;
 use skiff_spec::stack::Stack;
 use skiff_testkit::ensure_node_image;
 use skiff_testkit::{Cluster, Cmd, Feature, Host, Provider, REGISTRY, Registry, TestImage};

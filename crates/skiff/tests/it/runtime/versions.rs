@@ -42,7 +42,7 @@ fn a_version_that_cannot_be_had_is_named_and_never_replaced() {
 #[test]
 #[ignore = "builds another node image; scripts/test-long runs it"]
 fn the_oldest_packaged_version_runs() {
-    store().node_image(Some("1.31"), &skiff_spec::Silent).unwrap();
+    store().node_image(Some("1.31"), &skiff_process::Silent).unwrap();
     let host = Host::new();
     let cluster =
         Cluster::create(&host, Provider::Native, &["--kubernetes-version", "1.31", "--workers", "1"]);

@@ -10,10 +10,11 @@ use skiff_addons::{Catalog, Condition, Engine, Report};
 use skiff_cluster::spare::Spare;
 use skiff_cluster::{Cluster, State};
 use skiff_kube::object;
-use skiff_spec::plan::{Flavor, ProviderKind};
+use skiff_spec::plan::ProviderKind;
 
 use super::{NOT_RUNNING, awaits_first_start, open_catalog, parse_duration};
 use crate::context::{ClusterName, Context};
+use crate::face::Face;
 use crate::output;
 
 /// The state of a cluster of which there is only a spare.
@@ -56,7 +57,7 @@ enum Shape {
 
 /// One look at a cluster.
 pub(super) struct Survey {
-    flavor: Flavor,
+    face: Face,
     name: String,
     /// `running`, `paused`, `stopped`, `broken` or [`ABSENT`].
     state: &'static str,
@@ -76,7 +77,7 @@ impl Status {
         if !self.timeout.is_zero() {
             context.bound_by("--timeout", Some(self.timeout))?;
             // The last look begins when the time is up, and is what gets printed.
-            skiff_spec::deadline::allow_cleanup(self.timeout.saturating_add(3 * PAUSE));
+            skiff_process::deadline::allow_cleanup(self.timeout.saturating_add(3 * PAUSE));
         }
         if awaits_first_start(context, &self.cluster)? {
             output::line(NOT_RUNNING)?;
@@ -98,14 +99,14 @@ impl Status {
             if !self.wait_ready || survey.awaited().is_none() || survey.is_halted() || is_late {
                 break survey;
             }
-            ensure!(!context.reporter().interrupted(), "interrupted");
+            context.reporter().check_interrupt()?;
             std::thread::sleep(PAUSE);
         };
         self.print(context, &catalog, &survey, only)?;
 
         let has_failed = match survey.awaited() {
             // A stopped MicroK8s is no failure, whatever was asked.
-            Some(_) if survey.is_halted() => self.wait_ready && context.flavor != Flavor::Microk8s,
+            Some(_) if survey.is_halted() => self.wait_ready && context.face != Face::Microk8s,
             Some(awaited) if self.wait_ready => {
                 context
                     .console
@@ -121,7 +122,7 @@ impl Status {
         let shape = if self.yaml { Shape::Yaml } else { self.format };
         if let Some(name) = only.filter(|_| survey.is_running()) {
             let enabled = survey.addons.iter().find(|report| report.condition != Condition::Disabled);
-            if survey.addons.is_empty() && context.flavor != Flavor::Microk8s {
+            if survey.addons.is_empty() && context.face != Face::Microk8s {
                 catalog.find(name)?;
             }
             if shape != Shape::Json {
@@ -151,7 +152,7 @@ impl Survey {
     ) -> Result<Self> {
         let plan = &cluster.record.plan;
         let mut survey = Self {
-            flavor: context.flavor,
+            face: context.face,
             name: plan.name.clone(),
             state: cluster.state()?.name(),
             problem: None,
@@ -182,7 +183,7 @@ impl Survey {
         let spare = Spare::find(&home, &context.name_or_default(flag)).or_else(|| unnamed.then(only)?);
         let Some(spare) = spare.filter(|spare| !home.names().contains(&spare.name)) else { return Ok(None) };
         Ok(Some(Self {
-            flavor: context.flavor,
+            face: context.face,
             state: ABSENT,
             problem: None,
             provider: ProviderKind::Native.name(),
@@ -221,6 +222,6 @@ impl Survey {
         let node = self.unready_nodes.first().map(|node| format!("the node {node}"));
         let addon = self.addons.iter().find(|report| matches!(report.condition, Condition::Unhealthy(_)));
         node.or(addon.map(|report| format!("the add-on {}", report.name)))
-            .filter(|_| self.flavor != Flavor::Microk8s)
+            .filter(|_| self.face != Face::Microk8s)
     }
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 use skiff_addons::{Condition, Report};
-use skiff_spec::plan::Flavor;
 
 use super::Survey;
+use crate::face::Face;
 
 impl Survey {
     fn is_microk8s(&self) -> bool {
-        self.flavor == Flavor::Microk8s
+        self.face == Face::Microk8s
     }
 
     /// MicroK8s's scripts know only two words.
@@ -140,7 +140,7 @@ impl Survey {
         let voters: Vec<_> =
             self.datastore.iter().map(|address| json!({"address": address, "role": "voter"})).collect();
         json!({
-            self.flavor.name(): cluster,
+            self.face.name(): cluster,
             "high-availability": {"enabled": self.is_highly_available(), "nodes": voters},
             "addons": self.rows().into_iter().map(addon).collect::<Vec<_>>(),
         })

@@ -5,12 +5,14 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use is_executable::IsExecutable;
 use rustix::process::{Pid, Signal, kill_process_group};
-use skiff_spec::{Reporter, deadline};
+
+use crate::wait::Wait;
+use crate::{Reporter, Silent, deadline};
 
 /// For a program that answers a question.
 pub const SHORT: Duration = Duration::from_secs(300);
@@ -21,6 +23,16 @@ const SHOWN_LINES: usize = 8;
 
 /// Writes a program's standard input.
 pub type Feed<'a> = &'a (dyn Fn(&mut dyn Write) -> Result<()> + Sync);
+
+/// A program that ran, and did not succeed.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// `stderr` is the end of its error output.
+    #[error("{program} failed ({status}): {stderr}")]
+    Failed { program: String, status: ExitStatus, stderr: String },
+    #[error("{program} was stopped: it did not finish within {} s", .limit.as_secs())]
+    TimedOut { program: String, limit: Duration },
+}
 
 /// Runs programs for at most `patience` each. A failure quotes the end of the program's error output.
 #[derive(Clone, Copy)]
@@ -60,10 +72,10 @@ impl<'a> Runner<'a> {
     }
 
     /// What the program prints, given what `feed` writes.
-    pub(crate) fn converse(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<String> {
+    pub fn converse(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<String> {
         let printed = scratch_file()?;
         self.supervise(command.stdout(printed.try_clone()?), feed)?;
-        text_of(printed)
+        String::from_utf8(contents(printed)?).context("the program printed something that is not text")
     }
 
     fn supervise(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<()> {
@@ -87,35 +99,37 @@ impl<'a> Runner<'a> {
                 let _ = rustix::pipe::fcntl_setpipe_size(stdin, 1 << 20);
             }
             let feeder = input.map(|(feed, mut stdin)| scope.spawn(move || feed(&mut stdin)));
-            let status = self.wait(&mut child);
+            let status = self.wait(&program, &mut child);
             (status, feeder.and_then(|feeder| feeder.join().ok()).unwrap_or(Ok(())))
         });
-        let status = status.with_context(|| format!("{program} was stopped"))?;
+        let status = status?;
         // A program that stops reading knows better what went wrong.
         fed.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })?;
-        ensure!(status.success(), "{program} failed ({status}): {}", last_lines(&text_of(log)?));
-        Ok(())
+        if status.success() {
+            return Ok(());
+        }
+        let stderr = last_lines(&String::from_utf8_lossy(&contents(log)?));
+        Err(RunError::Failed { program: program.into_owned(), status, stderr }.into())
     }
 
-    fn wait(self, child: &mut Child) -> Result<ExitStatus> {
-        let started = Instant::now();
-        while !self.reporter.interrupted() && started.elapsed() < self.patience && deadline::check().is_ok() {
-            if let Some(status) = child.try_wait()? {
-                return Ok(status);
-            }
-            // Short programs are noticed at once, and long ones are asked seldom.
-            std::thread::sleep(
-                (started.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(50)),
-            );
+    fn wait(self, program: &str, child: &mut Child) -> Result<ExitStatus> {
+        let mut status = None;
+        // The caller's progress line stays as it is, so the wait reports to nobody.
+        let _ = Wait::new(&Silent, self.patience).until_true(program, || {
+            status = child.try_wait().transpose();
+            status.is_some() || self.reporter.interrupted()
+        });
+        if let Some(status) = status {
+            return Ok(status?);
         }
         // A program that leads a process group takes its children along.
         if kill_process_group(Pid::from_child(child), Signal::KILL).is_err() {
             child.kill()?;
         }
         child.wait()?;
-        ensure!(!self.reporter.interrupted(), "interrupted");
-        deadline::check()?;
-        bail!("it did not finish within {} s", self.patience.as_secs())
+        self.reporter.check_interrupt()?;
+        deadline::check().with_context(|| format!("{program} was stopped"))?;
+        Err(RunError::TimedOut { program: program.to_owned(), limit: self.patience }.into())
     }
 }
 
@@ -128,20 +142,19 @@ fn scratch_file() -> Result<File> {
     tempfile::tempfile().context("cannot make a temporary file")
 }
 
-fn text_of(mut file: File) -> Result<String> {
+fn contents(mut file: File) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(bytes)
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
-/// The end of `log`, without mmdebstrap's progress.
 fn last_lines(log: &str) -> String {
-    let lines: Vec<_> = log.lines().filter(|line| !line.is_empty() && !line.starts_with("I: ")).collect();
+    let lines: Vec<_> = log.lines().filter(|line| !line.is_empty()).collect();
     lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
 }
 
@@ -166,7 +179,8 @@ mod tests {
         for (dir, mode) in [(&dirs[1], 0o644), (&dirs[2], 0o755)] {
             fs_err::create_dir(dir).unwrap();
             fs_err::write(dir.join("tool"), "").unwrap();
-            crate::tree::set_mode(&dir.join("tool"), mode).unwrap();
+            fs_err::set_permissions(dir.join("tool"), std::os::unix::fs::PermissionsExt::from_mode(mode))
+                .unwrap();
         }
         let search_path = std::env::join_paths(&dirs).unwrap();
         assert_eq!(find_in(&search_path, "tool"), Some(dirs[2].join("tool")));

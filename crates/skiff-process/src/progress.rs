@@ -13,6 +13,23 @@ pub trait Reporter: Send + Sync {
     fn debug(&self, _level: u8, _text: &str) {}
     /// Whether the user asked to stop. Every wait checks it.
     fn interrupted(&self) -> bool;
+
+    /// Fails once the user has asked to stop.
+    fn check_interrupt(&self) -> Result<(), Interrupted> {
+        if self.interrupted() { Err(Interrupted) } else { Ok(()) }
+    }
+}
+
+/// The user asked to stop.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+impl Interrupted {
+    /// Whether this is what `error` comes from.
+    pub fn is_in(error: &anyhow::Error) -> bool {
+        error.is::<Self>() || error.chain().any(<dyn std::error::Error>::is::<Self>)
+    }
 }
 
 /// Runs `work` as one reported step.
@@ -21,7 +38,7 @@ pub fn step<T>(
     name: &str,
     work: impl FnOnce() -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    anyhow::ensure!(!reporter.interrupted(), "interrupted");
+    reporter.check_interrupt()?;
     crate::deadline::check().map_err(|bound| anyhow::anyhow!("{bound}, before the step {name:?}"))?;
     reporter.begin(name);
     let result = work();

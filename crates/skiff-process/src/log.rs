@@ -1,0 +1,14 @@
+//! The log format of the long-lived roles: the time in RFC 3339, the level, the message and its fields.
+
+use tracing_subscriber::fmt::MakeWriter;
+
+/// Sends `tracing`'s events of level `INFO` and above to standard error.
+pub fn init() {
+    init_to(std::io::stderr);
+}
+
+/// Sends them to `writer` instead. Only a process's first call has an effect.
+pub fn init_to(writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let format = tracing_subscriber::fmt().with_target(false).log_internal_errors(false);
+    let _ = format.with_writer(writer).try_init();
+}
