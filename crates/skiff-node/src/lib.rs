@@ -1,17 +1,22 @@
 //! A node's init, and the commands that it backs.
 #![cfg(target_os = "linux")]
 
+mod balancer;
 mod init;
-pub mod net;
+mod reach;
+pub use skiff_net as net;
 pub mod shims;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use skiff_net::{dns, relay};
 use skiff_spec::layout;
+use skiff_spec::plan::Protocol;
 
 /// Runs `skiff node ...`.
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -25,18 +30,32 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["controllers", "hold"] => init::manifests::hold(&[init::manifests::CONTROLLER_MANAGER]),
         ["controllers", "release"] => init::kubernetes::resume_controller_manager(),
         ["end-pods", stage, milliseconds] => init::shutdown::end_pods(stage, milliseconds),
-        ["reach", ref addresses @ ..] => net::reach::print_silent(addresses),
-        ["resolve", server, name] => net::dns::expect_answer(server, name),
-        ["host-resolver"] => net::dns::serve_host(),
+        ["reach", ref addresses @ ..] => reach::print_silent(addresses),
+        ["resolve", server, name] => {
+            server.parse().map_err(Into::into).and_then(|server| dns::expect_answer(server, name))
+        }
+        ["host-resolver"] => as_first_process(dns::serve_host),
         ["registry"] => serve_registry(),
         ["loaded", "mark", ref names @ ..] => skiff_image::registry::mark_loaded(names),
         ["loaded", "list"] => {
             skiff_image::registry::loaded_names().map(|names| println!("{}", names.join("\n")))
         }
-        ["forward", protocol, listen, target] => net::relay::forward(protocol, listen, target),
+        ["forward", "tcp", listen, target] => {
+            as_first_process(|| relay::forward(Protocol::Tcp, listen, target))
+        }
+        ["forward", "udp", listen, target] => {
+            as_first_process(|| relay::forward(Protocol::Udp, listen, target))
+        }
         _ => usage(),
     };
     exit_code(result)
+}
+
+/// Runs a role as the first process of a container, which ignores SIGTERM unless it has a handler.
+fn as_first_process(role: impl FnOnce() -> Result<()>) -> Result<()> {
+    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGTERM, 0, Arc::new(true.into()))?;
+    skiff_process::log::init();
+    role()
 }
 
 fn serve_registry() -> Result<()> {

@@ -23,9 +23,7 @@ pub fn start(history: Arc<History>, api_server: String) -> Result<()> {
         .with_context(|| format!("cannot listen on port {PORT}"))?;
     thread::spawn(move || {
         // Traefik asks again after a failure.
-        skiff_node::net::relay::accept_each(&listener, move |client| {
-            drop(answer(&client, &history, &api_server))
-        });
+        skiff_net::relay::accept_each(&listener, move |client| drop(answer(&client, &history, &api_server)));
     });
     Ok(())
 }

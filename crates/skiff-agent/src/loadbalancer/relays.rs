@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
-use skiff_node::net::relay::Listener;
+use skiff_net::relay::Listener;
 use skiff_spec::plan::Protocol;
 
 use crate::controller::try_all;

@@ -39,9 +39,7 @@ impl Server {
         let accepting = Arc::clone(&listener);
         thread::spawn(move || {
             // A client that misbehaves or goes away concerns nobody else.
-            skiff_node::net::relay::accept_each(&accepting, move |client| {
-                drop(converse(client, &tls, &*handler))
-            });
+            skiff_net::relay::accept_each(&accepting, move |client| drop(converse(client, &tls, &*handler)));
         });
         Ok(Self { listener })
     }

@@ -23,6 +23,7 @@ mod supervisor;
 mod system;
 mod userland;
 
+use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,8 +36,7 @@ use skiff_spec::node::{NodeSpec, Status};
 use skiff_spec::plan::Role;
 
 use self::supervisor::{Definition, Supervisor};
-use crate::net::balancer;
-use crate::net::relay::listens;
+use crate::balancer;
 
 /// How long a worker waits for the API server to open its port. From then on the server leaves a core free, and
 /// needs longer than a worker does.
@@ -49,6 +49,7 @@ pub fn boot() -> Result<()> {
         rustix::process::getppid().is_some_and(|parent| parent.is_init()),
         "only a node's init may boot it"
     );
+    skiff_process::log::init();
     let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM])?;
     let booted = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
     status::update(|status| status.booted = booted);
@@ -111,6 +112,11 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
     let facts = facts::gather(addresses, cgroups.as_ref())?;
     status::update(|status| status.facts = Some(facts.clone()));
     kubernetes::start(supervisor, &spec, role, &facts, credentials)
+}
+
+fn listens(server: &str) -> bool {
+    let dial = |address| TcpStream::connect_timeout(&address, Duration::from_millis(200)).is_ok();
+    server.to_socket_addrs().is_ok_and(|mut addresses| addresses.any(dial))
 }
 
 fn read_spec() -> Result<NodeSpec> {

@@ -10,8 +10,8 @@ use skiff_spec::node::NodeSpec;
 use skiff_spec::plan::IpFamily;
 
 use super::{log, status, system};
-use crate::net::dns::{self, Server};
-use crate::net::resolv::Resolver;
+use skiff_net::dns::{self, Server};
+use skiff_net::resolv::Resolver;
 
 const UPLINK: &str = "eth0";
 const OVERRIDES: &str = "/usr/local/sbin";

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use simple_dns::{CLASS, Name, Packet, Question, TYPE};
-use skiff_linux::process::wait_until;
+use skiff_process::Silent;
+use skiff_process::wait::Wait;
 use skiff_spec::layout;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -57,10 +58,8 @@ impl Server {
     }
 }
 
-/// Runs `skiff node host-resolver`, in a container on the host's network: resolves for an engine's nodes.
-pub(crate) fn serve_host() -> Result<()> {
-    // As a container's first process, this one would otherwise ignore the signal.
-    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGTERM, 0, Arc::new(true.into()))?;
+/// Resolves for an engine's nodes, from a container on the host's network.
+pub fn serve_host() -> Result<()> {
     event_loop()?.block_on(async {
         // The socket of an earlier run stays behind.
         let _ = std::fs::remove_file(layout::HOST_RESOLVER_SOCKET);
@@ -72,9 +71,9 @@ pub(crate) fn serve_host() -> Result<()> {
     })
 }
 
-/// Runs `skiff node resolve`: succeeds as soon as `server` knows `name`, and gives up after two seconds.
-pub(crate) fn expect_answer(server: &str, name: &str) -> Result<()> {
-    let server = SocketAddr::new(server.parse()?, PORT);
+/// Succeeds as soon as `server` knows `name`, and gives up after two seconds.
+pub fn expect_answer(server: IpAddr, name: &str) -> Result<()> {
+    let server = SocketAddr::new(server, PORT);
     let kind = if server.is_ipv4() { TYPE::A } else { TYPE::AAAA };
     let mut query = Packet::new_query(1);
     query.questions.push(Question::new(Name::new(name)?, kind.into(), CLASS::IN.into(), false));
@@ -89,12 +88,7 @@ pub(crate) fn expect_answer(server: &str, name: &str) -> Result<()> {
         ensure!(!reply.answers.is_empty(), "the answer was {:?}", reply.rcode());
         Ok(())
     };
-    let mut last = Ok(());
-    wait_until(Duration::from_secs(2), || {
-        last = attempt();
-        last.is_ok()
-    });
-    last.with_context(|| format!("{server} does not resolve {name}"))
+    Wait::new(&Silent, Duration::from_secs(2)).until(&format!("{server} to resolve {name}"), attempt)
 }
 
 /// A query beyond the quota is dropped, and its client asks again.

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::PORT;
 use super::message::{self, Outcome, Query};
 use super::upstream::{Forwarder, Upstream};
-use crate::net::resolv::{self, Resolver};
+use crate::resolv::{self, Resolver};
 
 /// An engine answers for its containers at once, and passes other names on.
 const CONTAINER_LOOKUP: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ fn upstreams(settings: &Resolver) -> Vec<Upstream> {
 
 /// Resolves for a node and its pods.
 ///
-/// A native node was given the keeper's resolver. An engine's node was given the engine's, which knows containers,
+/// A native node was given the provider's resolver. An engine's node was given the engine's, which knows containers,
 /// but keeps the servers that the host had when the node started, waits for a silent one at every query, and does
 /// not read the host's `/etc/hosts`. So for other names it asks the resolver on the host's network first.
 pub struct Node {

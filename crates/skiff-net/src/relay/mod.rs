@@ -7,15 +7,15 @@ mod udp;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
-use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rustix::net::sockopt;
 use skiff_spec::plan::Protocol;
 
-pub use self::tcp::accept_each;
-pub(crate) use self::tcp::{dial, listens, serve_tcp};
+pub use self::tcp::{accept, accept_each, connect, join};
 pub(crate) use self::udp::connect_udp;
+use crate::limits::Quota;
+use crate::{event_loop, in_background};
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -62,13 +62,29 @@ impl Listener {
         Ok(address?.port())
     }
 
-    /// Relays to `target`, a `host:port`, until [`Listener::close`].
+    /// Relays to `target`, a `host:port`, on the calling thread, until [`Listener::close`].
     pub fn serve(&self, target: &str) {
-        let served = match self {
-            Self::Tcp(listener) => tcp::serve_target(listener, target),
-            Self::Udp(socket) => udp::serve(socket, target),
-        };
-        served.unwrap_or_else(|error| eprintln!("cannot relay to {target}: {error}"));
+        let quota = Quota::for_connections();
+        let served = event_loop().and_then(|runtime| {
+            runtime.block_on(self.relay_within(&quota, target))?;
+            if !quota.is_unused() {
+                in_background(move || runtime.block_on(quota.until_unused()));
+            }
+            Ok(())
+        });
+        served.unwrap_or_else(|error| tracing::warn!("cannot relay to {target}: {error}"));
+    }
+
+    /// As [`Listener::serve`], on the caller's runtime. Open TCP connections go on after this ends or is dropped.
+    pub async fn relay(&self, target: &str) -> io::Result<()> {
+        self.relay_within(&Quota::for_connections(), target).await
+    }
+
+    async fn relay_within(&self, quota: &Quota, target: &str) -> io::Result<()> {
+        match self {
+            Self::Tcp(listener) => tcp::relay(listener, target, quota).await,
+            Self::Udp(socket) => udp::relay(socket, target).await,
+        }
     }
 
     pub fn close(&self) {
@@ -80,15 +96,8 @@ impl Listener {
     }
 }
 
-/// Runs `skiff node forward`. `listen` is a port, or an address and a port.
-pub(crate) fn forward(protocol: &str, listen: &str, target: &str) -> Result<()> {
-    let protocol = match protocol {
-        "tcp" => Protocol::Tcp,
-        "udp" => Protocol::Udp,
-        other => bail!("cannot forward {other:?}; only tcp and udp"),
-    };
-    // As a container's first process, this one would otherwise ignore the signal.
-    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGTERM, 0, Arc::new(true.into()))?;
+/// Relays to `target` for ever. `listen` is a port, or an address and a port.
+pub fn forward(protocol: Protocol, listen: &str, target: &str) -> Result<()> {
     let listener = match listen.parse::<u16>() {
         Ok(port) => on_every_address(|address| Listener::bind(protocol, (address, port).into())),
         Err(_) => Listener::bind(protocol, listen.parse()?),
@@ -98,6 +107,6 @@ pub(crate) fn forward(protocol: &str, listen: &str, target: &str) -> Result<()> 
 }
 
 /// Binds the wildcard address of both families, or of IPv4 where there is no IPv6.
-pub(crate) fn on_every_address<T>(bind: impl Fn(IpAddr) -> io::Result<T>) -> io::Result<T> {
+pub fn on_every_address<T>(bind: impl Fn(IpAddr) -> io::Result<T>) -> io::Result<T> {
     bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()))
 }

@@ -11,8 +11,8 @@ use skiff_linux::udp::{self, Ends};
 use tokio::io::Interest;
 use tokio::task::JoinHandle;
 
-use crate::net::limits::{Permit, Quota};
-use crate::net::{LARGEST_DATAGRAM, event_loop};
+use crate::LARGEST_DATAGRAM;
+use crate::limits::{Permit, Quota};
 
 /// How long a flow outlives its last answer.
 const FLOW_TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,29 +50,34 @@ fn watch(socket: UdpSocket) -> io::Result<Arc<Socket>> {
 }
 
 /// Returns when the socket is shut down.
-pub fn serve(listener: &UdpSocket, target: &str) -> io::Result<()> {
-    event_loop()?.block_on(async {
-        let listener = watch(listener.try_clone()?)?;
-        let (open, quota) = (HashMap::new(), Quota::for_datagrams());
-        let mut flows = Flows { listener: Arc::clone(&listener), target, open, quota };
-        let mut datagram = vec![0; LARGEST_DATAGRAM];
-        loop {
-            if listener.ready(Interest::READABLE).await?.is_read_closed() {
-                return Ok(());
-            }
-            if let Ok((length, ends)) =
-                listener.try_io(Interest::READABLE, || udp::receive(&listener, &mut datagram))
-            {
-                // A datagram that cannot be passed on is lost, as on any network.
-                let _ = flows
-                    .of(ends)
-                    .await
-                    .map(|flow| rustix::net::send(flow, &datagram[..length], SendFlags::empty()));
-                // Answers get their turn, however fast clients send.
-                tokio::task::coop::consume_budget().await;
-            }
+pub async fn relay(listener: &UdpSocket, target: &str) -> io::Result<()> {
+    let listener = watch(listener.try_clone()?)?;
+    let (open, quota) = (HashMap::new(), Quota::for_datagrams());
+    let mut flows = Flows { listener: Arc::clone(&listener), target, open, quota };
+    let mut datagram = vec![0; LARGEST_DATAGRAM];
+    loop {
+        if listener.ready(Interest::READABLE).await?.is_read_closed() {
+            return Ok(());
         }
-    })
+        if let Ok((length, ends)) =
+            listener.try_io(Interest::READABLE, || udp::receive(&listener, &mut datagram))
+        {
+            // A datagram that cannot be passed on is lost, as on any network.
+            let _ = flows
+                .of(ends)
+                .await
+                .map(|flow| rustix::net::send(flow, &datagram[..length], SendFlags::empty()));
+            // Answers get their turn, however fast clients send.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+}
+
+/// The flows' tasks hold the listener's port.
+impl Drop for Flows<'_> {
+    fn drop(&mut self) {
+        self.open.values().for_each(|flow| flow.task.abort());
+    }
 }
 
 impl Flows<'_> {
@@ -129,7 +134,7 @@ mod tests {
     use skiff_spec::plan::Protocol;
 
     use super::*;
-    use crate::net::relay::Listener;
+    use crate::relay::Listener;
 
     /// Asks an echo server through a relay on `wildcard`, at each of `addresses`, from one socket on `client`.
     fn assert_answers_from(wildcard: &str, client: &str, addresses: &[&str]) {

@@ -1,12 +1,11 @@
-//! The small network services that init and the keeper both run.
+//! The small network services that run both in nodes and on the host.
 //!
 //! Each listener has one thread with an event loop, whatever the number of its clients. The sockets that it opens
 //! are in that thread's network namespace.
+#![cfg(target_os = "linux")]
 
-pub(crate) mod balancer;
 pub mod dns;
 mod limits;
-pub mod reach;
 pub mod relay;
 pub mod resolv;
 
@@ -18,13 +17,14 @@ use tokio::runtime::{Builder, Runtime};
 const BLOCKING_THREADS: usize = 128;
 const LARGEST_DATAGRAM: usize = u16::MAX as usize;
 
-fn event_loop() -> io::Result<Runtime> {
+/// A runtime for the calling thread alone.
+pub fn event_loop() -> io::Result<Runtime> {
     Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()
 }
 
 /// Runs `work` on a new thread. When none can be had, it is dropped with whatever it holds.
 fn in_background(work: impl FnOnce() + Send + 'static) {
     if let Err(error) = std::thread::Builder::new().spawn(work) {
-        eprintln!("cannot start a thread: {error}");
+        tracing::warn!("cannot start a thread: {error}");
     }
 }

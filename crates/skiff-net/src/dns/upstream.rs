@@ -16,9 +16,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::message::{self, Outcome};
-use crate::net::LARGEST_DATAGRAM;
-use crate::net::limits::Quota;
-use crate::net::relay::connect_udp;
+use crate::LARGEST_DATAGRAM;
+use crate::limits::Quota;
+use crate::relay::connect_udp;
 
 /// The silence after which the next server is asked, and its records are used.
 const SLOW: Duration = Duration::from_secs(1);

@@ -1,0 +1,109 @@
+//! Accepts TCP connections, dials their target and copies between the two.
+
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::sockopt;
+use tokio::sync::Semaphore;
+
+use crate::in_background;
+use crate::limits::Quota;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long to leave a listener alone after a failure, most likely a lack of descriptors.
+const AFTER_FAILURE: Duration = Duration::from_millis(50);
+const BUFFER_SIZE: usize = 32 << 10;
+/// The most connections that [`accept_each`] has open.
+const MOST_THREADS: usize = 256;
+
+/// Accepts connections until the listener is shut down, and handles each on its own thread. One too many is closed.
+pub fn accept_each(listener: &TcpListener, handle: impl Fn(TcpStream) + Send + Sync + 'static) {
+    let (handle, threads) = (Arc::new(handle), Arc::new(Semaphore::new(MOST_THREADS)));
+    loop {
+        match listener.accept() {
+            Ok((client, _)) => {
+                let Ok(permit) = Arc::clone(&threads).try_acquire_owned() else { continue };
+                let handle = Arc::clone(&handle);
+                in_background(move || {
+                    handle(client);
+                    drop(permit);
+                });
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => std::thread::sleep(AFTER_FAILURE),
+        }
+    }
+}
+
+/// Tries each address of `target`, a `host:port`, for a few seconds.
+pub async fn connect(target: &str) -> io::Result<tokio::net::TcpStream> {
+    let mut last = Err(io::Error::other(format!("{target} has no address")));
+    for address in tokio::net::lookup_host(target).await? {
+        let attempt = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect(address));
+        last = attempt.await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        if last.is_ok() {
+            break;
+        }
+    }
+    last
+}
+
+/// Handles each connection in a task of its own, until the listener is shut down. One too many is closed.
+pub async fn accept<Handling>(
+    listener: tokio::net::TcpListener,
+    handle: impl Fn(tokio::net::TcpStream) -> Handling,
+) where
+    Handling: Future + Send + 'static,
+{
+    accept_within(&Quota::for_connections(), listener, handle).await;
+}
+
+async fn accept_within<Handling>(
+    quota: &Quota,
+    listener: tokio::net::TcpListener,
+    handle: impl Fn(tokio::net::TcpStream) -> Handling,
+) where
+    Handling: Future + Send + 'static,
+{
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => {
+                let Some(permit) = quota.take() else { continue };
+                let handling = handle(client);
+                tokio::spawn(async move {
+                    let _permit = permit;
+                    handling.await;
+                });
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => tokio::time::sleep(AFTER_FAILURE).await,
+        }
+    }
+}
+
+/// Returns when the listener is shut down. The connections that are open then hold `quota` until they end.
+pub(super) async fn relay(listener: &TcpListener, target: &str, quota: &Quota) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let relay = |client| {
+        let target = target.to_owned();
+        async move { join(client, connect(&target).await?).await }
+    };
+    accept_within(quota, tokio::net::TcpListener::from_std(listener.try_clone()?)?, relay).await;
+    Ok(())
+}
+
+/// Copies both ways until both ends have finished.
+pub async fn join(mut client: tokio::net::TcpStream, mut server: tokio::net::TcpStream) -> io::Result<()> {
+    for stream in [&client, &server] {
+        stream.set_nodelay(true)?;
+        // A node that is killed sends no reset; probes notice within ten seconds.
+        sockopt::set_socket_keepalive(stream, true)?;
+        sockopt::set_tcp_keepidle(stream, Duration::from_secs(4))?;
+        sockopt::set_tcp_keepintvl(stream, Duration::from_secs(2))?;
+        sockopt::set_tcp_keepcnt(stream, 3)?;
+    }
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER_SIZE, BUFFER_SIZE).await?;
+    Ok(())
+}
