@@ -140,6 +140,12 @@ impl Cluster {
         Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
     }
 
+    /// A client that passes authorisation before any role has been bound.
+    pub fn kube(&self) -> Result<skiff_kube::blocking::Client> {
+        let pki = self.pki()?;
+        skiff_kube::blocking::Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
+    }
+
     pub fn state(&self) -> Result<State> {
         let nodes = self.provider.list()?;
         let complete =
