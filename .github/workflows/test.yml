@@ -20,11 +20,9 @@ jobs:
       - uses: actions/checkout@v6
       - run: rustup default stable && rustup update stable
       - uses: Swatinem/rust-cache@v2
-      - name: Let ordinary users make user namespaces
-        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
-  # The node image's packages are for amd64, so these platforms start no cluster.
+  # These platforms link and run what scripts/cross only compiles. They start no cluster.
   builds:
     strategy:
       fail-fast: false
@@ -40,6 +38,10 @@ jobs:
       - run: cargo test --locked -p skiff-spec -p skiff-kube -p skiff-diagnose
 
   action:
+    strategy:
+      fail-fast: false
+      matrix:
+        provider: [native, docker]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
@@ -50,6 +52,7 @@ jobs:
       - uses: ./
         with:
           binary: target/debug/skiff
+          provider: ${{ matrix.provider }}
       - run: kubectl run hello --image=localhost/skiff/busybox:latest --restart=Never --rm --attach -- true
       - if: failure()
         uses: ./action/diagnose
