@@ -4,6 +4,7 @@
 mod balancer;
 mod init;
 mod reach;
+mod server;
 pub use skiff_net as net;
 pub mod shims;
 
@@ -25,21 +26,18 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
         ["init"] => return init::reaper::run(),
         ["boot"] => init::boot(),
         ["unpack"] => init::unpack_images(),
-        ["status"] => init::status::print(false),
-        ["status", "--configured"] => init::status::print(true),
+        ["call"] => server::serve(),
+        ["status"] => print_status(0),
+        ["status", "--configured"] => print_status(2),
         ["controllers", "hold"] => init::manifests::hold(&[init::manifests::CONTROLLER_MANAGER]),
         ["controllers", "release"] => init::kubernetes::resume_controller_manager(),
-        ["end-pods", stage, milliseconds] => init::shutdown::end_pods(stage, milliseconds),
+        ["end-pods", stage, milliseconds] => end_pods(stage, milliseconds),
         ["reach", ref addresses @ ..] => reach::print_silent(addresses),
         ["resolve", server, name] => {
             server.parse().map_err(Into::into).and_then(|server| dns::expect_answer(server, name))
         }
         ["host-resolver"] => as_first_process(dns::serve_host),
         ["registry"] => serve_registry(),
-        ["loaded", "mark", ref names @ ..] => skiff_image::registry::mark_loaded(names),
-        ["loaded", "list"] => {
-            skiff_image::registry::loaded_names().map(|names| println!("{}", names.join("\n")))
-        }
         ["forward", "tcp", listen, target] => {
             as_first_process(|| relay::forward(Protocol::Tcp, listen, target))
         }
@@ -59,9 +57,24 @@ fn as_first_process(role: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 fn serve_registry() -> Result<()> {
+    skiff_process::log::init();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, layout::REGISTRY_PORT))?;
     let cache = Some(Path::new(layout::IMAGE_CACHE)).filter(|cache| cache.is_dir());
     skiff_image::registry::serve(listener, Path::new(layout::IMAGE_ARCHIVES), cache)
+}
+
+fn print_status(seconds: u64) -> Result<()> {
+    let status = init::status::wait_for_boot(std::time::Duration::from_secs(seconds))?;
+    Ok(serde_json::to_writer(std::io::stdout(), &status)?)
+}
+
+fn end_pods(stage: &str, milliseconds: &str) -> Result<()> {
+    use skiff_spec::shutdown::Stage;
+    let stage = if stage == Stage::Critical.name() { Stage::Critical } else { Stage::Workloads };
+    for pod in init::shutdown::end_pods(stage, std::time::Duration::from_millis(milliseconds.parse()?))? {
+        println!("{pod}");
+    }
+    Ok(())
 }
 
 fn usage() -> Result<()> {

@@ -52,6 +52,11 @@ impl<'a> Runner<'a> {
         Self { lock, ..self }
     }
 
+    /// A program that is not fed reads `input`.
+    pub fn reading(self, input: &'a File) -> Self {
+        self.holding(Some(input))
+    }
+
     pub fn run(self, command: &mut Command) -> Result<()> {
         self.supervise(command.stdout(Stdio::null()), None)
     }
@@ -64,6 +69,11 @@ impl<'a> Runner<'a> {
     /// Sends what the program prints to `file`.
     pub fn fill(self, command: &mut Command, file: &File) -> Result<()> {
         self.supervise(command.stdout(file.try_clone()?), None)
+    }
+
+    /// Gives the program what `feed` writes, and sends what it prints to `file`.
+    pub fn transfer(self, command: &mut Command, feed: Feed<'_>, file: &File) -> Result<()> {
+        self.supervise(command.stdout(file.try_clone()?), Some(feed))
     }
 
     /// What the program prints.

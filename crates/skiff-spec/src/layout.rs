@@ -3,6 +3,9 @@
 /// skiff itself and, when it is not static, its libraries. Put there when the node starts.
 pub const KIT_DIR: &str = "/skiff";
 pub const BINARY: &str = "/skiff/skiff";
+/// Holds the skiff that serves requests in a node that another version started, until the node next starts.
+pub const COPIED_DIR: &str = "/var/lib/skiff/copied";
+pub const COPIED_BINARY: &str = "/var/lib/skiff/copied/skiff";
 
 /// The `PATH` of everything that skiff starts in a node.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -35,12 +38,15 @@ pub const RENEW_MARKER: &str = "/etc/skiff/renew";
 /// The files of the image that a restored container must not have, one to a line. No engine can delete them from
 /// outside, so init does.
 pub const DELETED_FILES: &str = "/etc/skiff/deleted-files";
+/// While this program exists, the kubelet service runs it in place of the image's. An upgrade keeps the old kubelet
+/// here until the control plane is upgraded, since a kubelet may not be newer than the API server.
+pub const PREVIOUS_KUBELET: &str = "/var/lib/skiff/previous/kubelet";
 /// The CAs that the host trusts.
 pub const HOST_CAS: &str = "/usr/local/share/ca-certificates/skiff-host.crt";
 
 /// Init's [`crate::node::Status`], as JSON.
 pub const STATUS: &str = "/run/skiff/status.json";
-/// Init's control socket: one [`crate::node::Request`] line in, one [`crate::node::Reply`] line out.
+/// Init's control socket: one [`crate::node::ServiceRequest`] line in, one [`crate::node::ServiceReply`] line out.
 pub const CONTROL_SOCKET: &str = "/run/skiff/init.sock";
 /// Holds `<service>.log`, rotated to `<service>.log.1`, for `init`, `containerd`, `kubelet`, `agent` and `registry`.
 pub const LOG_DIR: &str = "/var/log/skiff";
@@ -60,6 +66,8 @@ pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+/// Holds `sha256/<hex>`.
+pub const CONTAINERD_BLOBS: &str = "/var/lib/containerd/io.containerd.content.v1.content/blobs";
 pub const CNI_BIN_DIR: &str = "/opt/cni/bin";
 pub const CNI_CONF_DIR: &str = "/etc/cni/net.d";
 pub const VOLUME_DIR: &str = "/var/local-path-provisioner";

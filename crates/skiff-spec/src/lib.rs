@@ -10,6 +10,7 @@ pub mod layout;
 pub mod node;
 pub mod plan;
 mod problems;
+pub mod protocol;
 pub mod shutdown;
 pub mod stack;
 pub mod subnets;

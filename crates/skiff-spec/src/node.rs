@@ -56,6 +56,7 @@ pub struct Status {
 
 impl Status {
     pub const RUNNING: &str = "running";
+    pub const STOPPING: &str = "stopping";
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,11 +102,18 @@ pub struct SystemImages {
 /// A line sent to init's control socket.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "verb", content = "service")]
-pub enum Request {
+pub enum ServiceRequest {
     Start(String),
     Stop(String),
     Restart(String),
 }
 
+impl ServiceRequest {
+    pub fn service(&self) -> &str {
+        let (Self::Start(name) | Self::Stop(name) | Self::Restart(name)) = self;
+        name
+    }
+}
+
 /// Init's answer, sent when the service has stopped or is ready for use.
-pub type Reply = Result<(), String>;
+pub type ServiceReply = Result<(), String>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(300);
 
 /// Every node finishes one stage before any node begins the next. The control plane ends after the last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Stage {
     Workloads,
     /// Static pods, and those with one of the system's priority classes.

@@ -8,6 +8,7 @@ use skiff_image::oci::Archive;
 use skiff_image::{Reference, Store};
 use skiff_process::Reporter;
 use skiff_provider::Provider;
+use skiff_spec::protocol::ListIncompleteImages;
 
 use super::node::Node;
 
@@ -33,20 +34,18 @@ pub fn export(
         [] => node.inventory.exportable(),
         _ => names.iter().map(complete).collect::<Result<_>>()?,
     };
-    let lacking_layers = node.incomplete_images()?;
+    let lacking_layers = node.client.call(ListIncompleteImages)?;
     let mut whole = Vec::new();
     for name in &wanted {
         let fetched = if lacking_layers.contains(name) { node.fetch_layers(name) } else { Ok(()) };
-        match fetched
-            .with_context(|| format!("{} kept {name} only unpacked, and cannot pull it again", node.name))
-        {
-            Ok(()) => whole.push(name.as_str()),
+        match fetched {
+            Ok(()) => whole.push(name.clone()),
             Err(error) if names.is_empty() => reporter.warn(&format!("an image is left out: {error:#}")),
             Err(error) => return Err(error),
         }
     }
     ensure!(!whole.is_empty(), "{} has no image to export", node.name);
-    node.export(&whole, file)?;
+    node.export(whole, file)?;
     Archive::open(file.try_clone()?, &node.inventory.architecture, &store.spool()?)
         .context("containerd wrote an archive that cannot be imported")?;
     Ok(file.rewind()?)

@@ -2,45 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skiff_image::oci::{self, ArchivedImage};
+use skiff_image::oci::ArchivedImage;
 use skiff_image::{Digest, Reference};
-
-/// Prints what [`Inventory::parse`] reads, in one visit to the node.
-pub const SCRIPT: &str = r#"set -e
-echo "machine $(uname -m)"
-sed -n 's/^ *snapshotter *= *.\([a-z-]\+\).*/snapshotter \1/p' /etc/containerd/config.toml
-ctr -n k8s.io images list
-ctr -n k8s.io content list --quiet"#;
+use skiff_spec::protocol::ImageList;
 
 /// Images that came with the node, and that only a control plane has a use for.
 const CONTROL_PLANE_IMAGES: [&str; 2] = ["localhost/skiff/kube-", "localhost/skiff/etcd:"];
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Inventory {
     pub architecture: String,
-    pub snapshotter: Option<String>,
     /// For each name, the digest of its manifest or index.
     names: BTreeMap<String, Digest>,
     pub blobs: BTreeSet<Digest>,
 }
 
-impl Inventory {
-    pub fn parse(text: &str) -> Self {
-        let mut inventory = Self::default();
-        for line in text.lines() {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["machine", machine] => inventory.architecture = oci::architecture(machine).to_owned(),
-                ["snapshotter", name] => inventory.snapshotter = Some(name.to_owned()),
-                [digest] => inventory.blobs.extend(digest.parse()),
-                [name, _, digest, ..] => {
-                    inventory.names.extend(digest.parse().map(|it| (name.to_owned(), it)))
-                }
-                _ => {}
-            }
+/// Leaves out what has a digest other than SHA-256, which no archive that skiff reads can name.
+impl From<ImageList> for Inventory {
+    fn from(ImageList { architecture, names, blobs }: ImageList) -> Self {
+        Self {
+            architecture,
+            names: names
+                .into_iter()
+                .filter_map(|(name, digest)| Some((name, digest.parse().ok()?)))
+                .collect(),
+            blobs: blobs.iter().filter_map(|digest| digest.parse().ok()).collect(),
         }
-        inventory
     }
+}
 
+impl Inventory {
     /// Whether every one of `names` stands for `manifest` here.
     pub fn knows(&self, names: &[String], manifest: &Digest) -> bool {
         names.iter().all(|name| self.names.get(name) == Some(manifest))
@@ -96,11 +87,8 @@ mod tests {
             (format!("example.com:5000/app@{b}"), &b),
             (a.to_string(), &b),
         ];
-        let rows =
-            rows.map(|(name, digest)| format!("{name} type {digest} 1.0 MiB linux/amd64 -\n")).concat();
-        let inventory = Inventory::parse(&format!("machine x86_64\nREF TYPE DIGEST SIZE\n{rows}{b}\n"));
-        assert_eq!(inventory.architecture, "amd64");
+        let names = rows.map(|(name, digest)| (name, digest.to_string())).into();
+        let inventory = Inventory::from(ImageList { names, ..ImageList::default() });
         assert_eq!(inventory.exportable(), ["example.com:5000/app:1", &format!("example.com:5000/app@{b}")]);
-        assert_eq!(inventory.blobs, BTreeSet::from([b]));
     }
 }

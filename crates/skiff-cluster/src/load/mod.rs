@@ -13,6 +13,7 @@ use skiff_image::{Digest, Engine, EngineImage, Reference, Store, explained};
 use skiff_process::parallel::{in_parallel, map_in_parallel};
 use skiff_process::{Reporter, step};
 use skiff_provider::Provider;
+use skiff_spec::protocol::{ListIncompleteImages, ListLoadedImages, MarkLoaded, Marked, TagImage};
 
 pub use self::export::export;
 use self::node::Node;
@@ -96,25 +97,59 @@ pub fn copy_images(
 ) -> Result<()> {
     let source = Node::open(provider, from, reporter)?;
     let targets = Targets::open(provider, &[to], reporter)?;
-    let spool = store.spool()?;
-    let mut names = source.loaded_names().unwrap_or_else(|error| {
-        reporter.warn(&format!("{to} does not get the loaded images; load them again: {error:#}"));
-        Vec::new()
-    });
+    let mut names = source.client.call(ListLoadedImages)?;
     // The name that is made of an image's digest comes along with its tag.
     let exportable = source.inventory.exportable();
     names.retain(|name| {
         exportable.contains(name) && source.inventory.is_lacking_in(&targets.nodes[0].inventory, name)
     });
     for name in &names {
-        let file = tempfile::tempfile_in(&spool)?;
-        match source.export(&[name], &file).and_then(|()| Archive::open(file, targets.architecture(), &spool))
-        {
+        match export_one(&source, name, store) {
             Ok(archive) => targets.send(&archive, &archive.images, Trust::AsItIs)?,
             Err(error) => reporter.warn(&format!("{to} does not get {name}; load it again: {error:#}")),
         }
     }
     Ok(())
+}
+
+/// Gives each of the nodes `to` the images `names` of the node `from`, unless it has them. They do not count as
+/// loaded, so nodes that are added later do not get them.
+pub fn copy_named(
+    provider: &dyn Provider,
+    from: &str,
+    to: &[&str],
+    names: &[String],
+    store: &Store,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let source = Node::open(provider, from, reporter)?;
+    let targets = map_in_parallel(to, |name| Node::open(provider, name, reporter))?;
+    let lacking_layers = source.client.call(ListIncompleteImages)?;
+    for name in names {
+        let digest =
+            source.inventory.digest_of(name).with_context(|| format!("{from} has no image {name}"))?;
+        let pending: Vec<_> =
+            targets.iter().filter(|node| node.inventory.digest_of(name) != Some(digest)).collect();
+        if pending.is_empty() {
+            continue;
+        }
+        if lacking_layers.contains(name) {
+            source.fetch_layers(name)?;
+        }
+        let archive = export_one(&source, name, store)?;
+        in_parallel(pending, |node| {
+            let imported = node.import(&archive, &archive.images);
+            imported.map_err(|error| explained(&format!("cannot copy {name} to {}", node.name), error))
+        })?;
+    }
+    Ok(())
+}
+
+fn export_one(source: &Node<'_>, name: &str, store: &Store) -> Result<Archive> {
+    let spool = store.spool()?;
+    let file = tempfile::tempfile_in(&spool)?;
+    source.export(vec![name.to_owned()], &file)?;
+    Archive::open(file, &source.inventory.architecture, &spool)
 }
 
 /// The names that a pull would give: `repository:tag` and `repository@digest`. containerd looks a pod's
@@ -185,24 +220,25 @@ impl<'a> Targets<'a> {
             let is_new = |name: &&String| node.inventory.digest_of(name) != Some(manifest);
             let new: Vec<_> = names.iter().filter(is_new).cloned().collect();
             match node.inventory.name_of(manifest) {
-                Some(existing) if !new.is_empty() => node.tag(existing, &new),
+                Some(existing) if !new.is_empty() => {
+                    node.client.call(TagImage { existing: existing.to_owned(), names: new })
+                }
                 _ => Ok(()),
             }
         })?;
-        self.mark_loaded(&names);
-        Ok(())
+        self.mark_loaded(&names)
     }
 
-    fn mark_loaded<'n>(&self, names: impl IntoIterator<Item = &'n String>) {
-        let names: Vec<_> = names.into_iter().map(String::as_str).collect();
-        // A node runs the skiff that started it, which may be an older one.
-        let marked = in_parallel(&self.nodes, |node| node.mark_loaded(&names));
-        if let Err(error) = marked {
-            self.reporter.warn(&format!(
-                "a pod that always pulls will not get the loaded image; stop and start the cluster, and load it \
-                 again: {error:#}"
-            ));
+    fn mark_loaded(&self, names: &[String]) -> Result<()> {
+        let marked =
+            map_in_parallel(&self.nodes, |node| node.client.call(MarkLoaded { names: names.to_vec() }))?;
+        if marked.contains(&Marked::AfterRestart) {
+            self.reporter.warn(
+                "another version of skiff started the cluster; a pod that always pulls may not get the loaded \
+                 image until you stop and start the cluster",
+            );
         }
+        Ok(())
     }
 
     fn send(&self, archive: &Archive, images: &[ArchivedImage], trust: Trust) -> Result<()> {
@@ -212,8 +248,7 @@ impl<'a> Targets<'a> {
             image.names = with_digests(&image.names, &image.target().digest)?;
         }
         self.import(archive, &images, &subject, trust)?;
-        self.mark_loaded(images.iter().flat_map(|image| &image.names));
-        Ok(())
+        self.mark_loaded(&images.into_iter().flat_map(|image| image.names).collect::<Vec<_>>())
     }
 
     fn import(&self, archive: &Archive, images: &[ArchivedImage], subject: &str, trust: Trust) -> Result<()> {

@@ -10,7 +10,7 @@ use super::{containerd, storage, system};
 
 pub fn gather(addresses: Vec<IpAddr>, cgroups: Option<&Group>) -> Result<Facts> {
     let version = fs_err::read_to_string("/kind/version")
-        .or_else(|_| system::run("kubeadm", &["version", "-o", "short"]))?;
+        .or_else(|_| system::output("kubeadm", &["version", "-o", "short"]))?;
     let cpus = fs_err::read_to_string("/proc/stat")?
         .lines()
         .filter(|line| line.starts_with("cpu") && !line.starts_with("cpu "))
@@ -19,7 +19,9 @@ pub fn gather(addresses: Vec<IpAddr>, cgroups: Option<&Group>) -> Result<Facts> 
     Ok(Facts {
         kubernetes_version: version.trim().to_owned(),
         addresses,
-        images: system_images(&containerd::ctr(&["images", "list", "--quiet"])?)?,
+        images: system_images(
+            &system::runner().output(&mut containerd::ctr(&["images", "list", "--quiet"]))?,
+        )?,
         cgroup_v1: !Group::own()?.is_v2(),
         no_cgroups: cgroups.is_none(),
         user_namespace: skiff_linux::user::in_user_namespace(),

@@ -53,7 +53,14 @@ pub fn import(role: Role, snapshotter: &str) -> Result<()> {
         in_parallel(archives(group), |archive| {
             // The transfer service, which is the default in containerd 2, unpacks only for its own snapshotter.
             let archive = archive.to_string_lossy();
-            ctr(&["images", "import", "--local", "--snapshotter", snapshotter, &archive]).map(drop)
+            system::runner().run(&mut ctr(&[
+                "images",
+                "import",
+                "--local",
+                "--snapshotter",
+                snapshotter,
+                &archive,
+            ]))
         })?;
         system::replace(done, b"", 0o644)?;
     }

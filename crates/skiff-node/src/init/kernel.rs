@@ -9,6 +9,7 @@ use skiff_linux::cgroup::Group;
 use skiff_linux::mount::{self, MountFlags, Propagation};
 use skiff_linux::process::raise_file_limit;
 use skiff_linux::{mountinfo, user};
+use skiff_spec::Cause;
 
 use super::{status, system};
 
@@ -34,14 +35,17 @@ pub fn prepare() -> Result<()> {
     let sysctls = Path::new("/proc/sys");
     if mountinfo::holding(&mountinfo::read()?, sysctls).is_some_and(|mount| mount.read_only) {
         mount::set_read_only(sysctls, false)?;
-        status::adapted("insufficient-privilege", "/proc/sys was read-only; made it writable in the node");
+        status::adapted(
+            Cause::InsufficientPrivilege,
+            "/proc/sys was read-only; made it writable in the node",
+        );
     }
     for (name, value) in HOST_SYSCTLS.into_iter().filter(|(name, _)| sysctls.join(name).exists()) {
         system::cover(&format!("/proc/sys/{name}"), &format!("{value}\n"))?;
     }
 
     if let Err(error) = mount_uncovered() {
-        super::log::say(&format!("pods with `hostUsers: false` will not start: {error:#}"));
+        tracing::warn!("pods with `hostUsers: false` will not start: {error:#}");
     }
     // A script that the user mounted there stays.
     if Path::new(START_STATD).exists() {
@@ -52,11 +56,14 @@ pub fn prepare() -> Result<()> {
         let _ = mount::detach(Path::new("/dev/kmsg"));
         system::link("/dev/null", "/dev/kmsg")?;
         if !user::in_user_namespace() {
-            status::adapted("insufficient-privilege", "there is no /dev/kmsg; the kubelet reads a stand-in");
+            status::adapted(
+                Cause::InsufficientPrivilege,
+                "there is no /dev/kmsg; the kubelet reads a stand-in",
+            );
         }
     }
     if fs_err::read_to_string("/proc/swaps").is_ok_and(|swaps| swaps.lines().count() > 1) {
-        super::log::say("swap is on, which the kubelet is set to accept");
+        tracing::info!("swap is on, which the kubelet is set to accept");
     }
     Ok(())
 }
@@ -79,7 +86,7 @@ pub fn prepare_cgroups() -> Result<Option<Group>> {
         ["cpu", "memory", "pids"].into_iter().filter(|name| root.with(name).is_none()).collect();
     if user::in_user_namespace() && !(missing.is_empty() && root.is_writable()) {
         status::adapted(
-            "rootless-cgroup-delegation",
+            Cause::RootlessCgroupDelegation,
             "no cgroups are delegated, so pods run without resource limits",
         );
         return Ok(None);

@@ -11,7 +11,7 @@ use skiff_spec::kubeadm::{KUBELET_PATCH, Rendered};
 use skiff_spec::layout::{self, KUBEADM_CONFIG, KUBEADM_PATCHES};
 use skiff_spec::node::{Facts, NodeSpec};
 
-use super::{certificates, kubelet, log, manifests, status, system};
+use super::{certificates, kubelet, manifests, status, system};
 
 /// The addresses that the node was last configured with.
 const CONFIGURED: &str = "/etc/skiff/addresses.json";
@@ -26,6 +26,7 @@ pub fn has_run() -> bool {
 
 pub fn init(spec: &NodeSpec, facts: &Facts) -> Result<()> {
     write_config(spec, facts)?;
+    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
     status::stage("running kubeadm init");
     kubeadm(&["init", "--skip-token-print"])
 }
@@ -36,6 +37,7 @@ pub fn join(spec: &NodeSpec, facts: &Facts) -> Result<()> {
     let has_arrived = || skiff_kube::object::text(&read_yaml(discovery), "/users/0/user/token").contains('.');
     ensure!(wait_until(INVITATION_LIMIT, has_arrived), "no token arrived in {}", discovery.display());
     write_config(spec, facts)?;
+    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
     status::stage("running kubeadm join");
     kubeadm(&["join"])?;
     Ok(fs_err::remove_file(discovery)?)
@@ -47,11 +49,10 @@ fn read_yaml(path: &Path) -> serde_json::Value {
     skiff_spec::yaml::parse(&text).unwrap_or_default()
 }
 
-fn write_config(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+pub fn write_config(spec: &NodeSpec, facts: &Facts) -> Result<()> {
     let rendered = skiff_spec::kubeadm::render(spec, facts)?;
     write_patches(&rendered)?;
-    system::replace(KUBEADM_CONFIG, rendered.config.as_bytes(), 0o644)?;
-    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)
+    system::replace(KUBEADM_CONFIG, rendered.config.as_bytes(), 0o644)
 }
 
 /// A pod that the user patches gets only the user's patches. The node's size holds whatever they say.
@@ -86,7 +87,7 @@ pub fn refresh(facts: &Facts, is_control_plane: bool) -> Result<()> {
         system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
     }
     if is_control_plane && certificates::are_due() {
-        log::say("renewing certificates");
+        tracing::info!("renewing certificates");
         kubeadm(&["certs", "renew", "all"])?;
     }
     if Path::new(layout::RENEW_MARKER).exists() {
@@ -97,11 +98,11 @@ pub fn refresh(facts: &Facts, is_control_plane: bool) -> Result<()> {
 
 /// Edits the files in place, so that what the user has changed in them stays.
 fn readdress(before: &[IpAddr], now: &[IpAddr], is_control_plane: bool) -> Result<()> {
-    log::say(&format!("the node's addresses changed from {before:?} to {now:?}"));
+    tracing::info!("the node's addresses changed from {before:?} to {now:?}");
     manifests::release_all()?;
-    let listed =
-        ["/etc/kubernetes", layout::MANIFESTS].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
-    for path in listed.map(|entry| entry.path()).chain([KUBEADM_CONFIG, kubelet::FLAGS].map(Into::into)) {
+    let others = [KUBEADM_CONFIG, kubelet::FLAGS].map(Into::into).into();
+    for path in [system::list("/etc/kubernetes")?, system::list(layout::MANIFESTS)?, others].concat() {
+        // Directories and files that are not text hold no address.
         let Ok(text) = std::fs::read_to_string(&path) else { continue };
         let changed =
             before.iter().zip(now).fold(text.clone(), |text, (old, new)| replace_address(&text, *old, *new));
@@ -151,7 +152,7 @@ fn kubeadm(args: &[&str]) -> Result<()> {
     let mut lines = Vec::new();
     for line in BufReader::new(output).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
-        log::say(&line);
+        tracing::info!("{line}");
         lines.push(line);
     }
     let exit = child.wait()?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use skiff_kube::object::{array, text};
 use skiff_spec::node::{JOINING_TAINT, NodeSpec};
 use skiff_spec::{layout, yaml};
@@ -26,7 +26,8 @@ pub fn service(spec: &NodeSpec) -> Result<Definition> {
     renew_certificate()?;
     let (env, in_made_cluster) = (spec.env.clone(), spec.in_made_cluster);
     let command = move || {
-        let mut command = system::command("kubelet");
+        let has_previous = Path::new(layout::PREVIOUS_KUBELET).exists();
+        let mut command = system::command(if has_previous { layout::PREVIOUS_KUBELET } else { NAME });
         command.args(KUBECONFIG_FLAGS).arg(format!("--config={CONFIG}")).envs(&env);
         for (file, variable) in
             [(FLAGS, "KUBELET_KUBEADM_ARGS="), ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=")]
@@ -40,6 +41,15 @@ pub fn service(spec: &NodeSpec) -> Result<Definition> {
         command
     };
     Ok(Definition { name: NAME, command: Box::new(command), is_ready: || true })
+}
+
+/// Copies the image's kubelet to where it outlasts the image.
+pub fn keep_program() -> Result<()> {
+    if Path::new(layout::PREVIOUS_KUBELET).exists() {
+        return Ok(());
+    }
+    let program = system::find(NAME).context("the node image has no kubelet")?;
+    system::replace_durably(layout::PREVIOUS_KUBELET, &fs_err::read(program)?, 0o755)
 }
 
 /// The flag replaces an earlier one and the configuration's taints, so it repeats those.

@@ -13,11 +13,11 @@ use skiff_kube::object::{resource_version, text};
 use skiff_kube::{ApiError, Client, Credentials};
 use skiff_linux::process::wait_until;
 use skiff_spec::layout;
-use skiff_spec::node::{Facts, NodeSpec, Request};
+use skiff_spec::node::{Facts, NodeSpec, ServiceRequest};
 use skiff_spec::plan::Role;
 
 use super::supervisor::Supervisor;
-use super::{kubeadm, kubelet, log, manifests, migration, own_service, status};
+use super::{kubeadm, kubelet, manifests, migration, own_service, status};
 
 /// After waiting this long for the API server, the next step is taken without it.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -49,11 +49,11 @@ pub(super) fn start(
             manifests::release_all()?;
         } else {
             wait_for("the API server", || api.get_text("/readyz").is_ok());
-            supervisor.handle(&Request::Start(kubelet::NAME.into()))?;
+            supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))?;
         }
     } else {
         // kubeadm starts the kubelet with systemctl, which knows a service once it has a state.
-        supervisor.handle(&Request::Stop(kubelet::NAME.into()))?;
+        supervisor.handle(&ServiceRequest::Stop(kubelet::NAME.into()))?;
         if spec.plan.control_planes().next().is_some_and(|first| first.name == spec.name) {
             let starter = move |supervisor: &Supervisor| {
                 let started = start_api_server(supervisor, &api);
@@ -72,12 +72,12 @@ pub(super) fn start(
 fn start_api_server(supervisor: &Supervisor, api: &Client) -> Result<()> {
     manifests::release_all()?;
     manifests::hold(&manifests::API_CLIENTS)?;
-    supervisor.handle(&Request::Start(kubelet::NAME.into()))?;
+    supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))?;
     wait_for("the API server to answer", || match api.get_text("/readyz") {
         Ok(_) => true,
         Err(error) => ApiError::find(&error).is_some(),
     });
-    supervisor.handle(&Request::Restart(kubelet::NAME.into()))?;
+    supervisor.handle(&ServiceRequest::Restart(kubelet::NAME.into()))?;
     wait_for("the API server to be ready", || api.get_text("/readyz").is_ok());
     Ok(())
 }
@@ -91,7 +91,7 @@ fn wait_for(what: &str, has_come: impl Fn() -> bool) {
         }
     };
     if !wait_until(PATIENCE, probe) {
-        log::say(&format!("going on after {PATIENCE:?} of waiting for {what}"));
+        tracing::warn!("going on after {PATIENCE:?} of waiting for {what}");
     }
 }
 
@@ -118,7 +118,7 @@ fn release_leases(components: &[&str]) {
     };
     for component in components {
         if let Err(error) = release(component) {
-            log::say(&format!("the lease of {component} is left to run out: {error:#}"));
+            tracing::warn!("the lease of {component} is left to run out: {error:#}");
         }
     }
 }

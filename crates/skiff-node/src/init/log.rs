@@ -1,8 +1,7 @@
 //! Service logs, each kept to two files of bounded size.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::Result;
 use fs_err::{File, OpenOptions};
@@ -48,16 +47,40 @@ impl Log {
     }
 }
 
-/// Writes a line to the console and to init's own log.
-pub fn say(text: &str) {
-    let line = format!("{} {text}\n", humantime::format_rfc3339_millis(SystemTime::now()));
-    let _ = std::io::stdout().write_all(line.as_bytes());
-    let _ = Log::open("init").and_then(|mut log| log.append(line.as_bytes()));
+/// Sends `tracing`'s events to the node's console and to init's own log.
+pub fn to_console_and_file() {
+    skiff_process::log::init_to(|| InitLog { echo: true });
+}
+
+/// For a process whose output is not the console.
+pub fn to_file() {
+    skiff_process::log::init_to(|| InitLog { echo: false });
+}
+
+/// Takes one event with each write. The file is opened each time, since several processes write and rotate it.
+struct InitLog {
+    echo: bool,
+}
+
+impl Write for InitLog {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let echoed = if self.echo { io::stdout().write_all(event) } else { Ok(()) };
+        Log::open("init").and_then(|mut log| log.append(event)).map_err(io::Error::other)?;
+        echoed.map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// The end of a service's log.
 pub fn tail(service: &str, lines: usize) -> String {
-    let log = std::fs::read(Path::new(layout::LOG_DIR).join(format!("{service}.log"))).unwrap_or_default();
+    tail_of(&Path::new(layout::LOG_DIR).join(format!("{service}.log")), lines)
+}
+
+pub fn tail_of(path: &Path, lines: usize) -> String {
+    let log = fs_err::read(path).unwrap_or_else(|error| error.to_string().into());
     let log = String::from_utf8_lossy(&log);
     let all: Vec<&str> = log.lines().collect();
     all[all.len().saturating_sub(lines)..].join("\n")

@@ -2,17 +2,18 @@
 
 mod certificates;
 mod cni;
-mod containerd;
+pub mod containerd;
+pub mod control;
 mod facts;
 mod images;
 mod kernel;
-mod kubeadm;
-mod kubelet;
+pub mod kubeadm;
+pub mod kubelet;
 pub mod kubernetes;
-mod log;
+pub mod log;
 pub mod manifests;
 mod migration;
-mod network;
+pub mod network;
 pub mod processes;
 pub mod reaper;
 mod seed;
@@ -20,7 +21,7 @@ pub mod shutdown;
 pub mod status;
 mod storage;
 mod supervisor;
-mod system;
+pub mod system;
 mod userland;
 
 use std::net::{TcpStream, ToSocketAddrs};
@@ -49,7 +50,7 @@ pub fn boot() -> Result<()> {
         rustix::process::getppid().is_some_and(|parent| parent.is_init()),
         "only a node's init may boot it"
     );
-    skiff_process::log::init();
+    log::to_console_and_file();
     let mut signals = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM])?;
     let booted = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
     status::update(|status| status.booted = booted);
@@ -59,7 +60,7 @@ pub fn boot() -> Result<()> {
     std::thread::Builder::new().spawn(move || match steps(&booting) {
         Ok(()) => status::stage(Status::RUNNING),
         Err(error) => {
-            log::say(&format!("cannot start the node: {error:#}"));
+            tracing::warn!("cannot start the node: {error:#}");
             status::update(|status| status.failure = Some(format!("{error:#}")));
         }
     })?;
@@ -82,6 +83,7 @@ fn steps(supervisor: &Arc<Supervisor>) -> Result<()> {
         });
     }
 
+    system::remove_tree(layout::COPIED_DIR)?;
     kernel::prepare()?;
     userland::prepare()?;
     let cgroups = kernel::prepare_cgroups()?;
@@ -119,7 +121,7 @@ fn listens(server: &str) -> bool {
     server.to_socket_addrs().is_ok_and(|mut addresses| addresses.any(dial))
 }
 
-fn read_spec() -> Result<NodeSpec> {
+pub fn read_spec() -> Result<NodeSpec> {
     let spec: NodeSpec =
         serde_json::from_slice(&fs_err::read(layout::NODE_SPEC)?).context(layout::NODE_SPEC)?;
     ensure!(spec.format <= NodeSpec::FORMAT, "{} was written by a newer skiff", layout::NODE_SPEC);

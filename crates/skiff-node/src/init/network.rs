@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use skiff_linux::netlink::Netlink;
+use skiff_spec::Cause;
 use skiff_spec::node::NodeSpec;
 use skiff_spec::plan::IpFamily;
 
-use super::{log, status, system};
+use super::{status, system};
 use skiff_net::dns::{self, Server};
 use skiff_net::resolv::Resolver;
 
@@ -19,16 +20,18 @@ const OVERRIDES: &str = "/usr/local/sbin";
 const RESOLVER_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 53);
 const RESOLVER_V6: Ipv6Addr = Ipv6Addr::new(0xfd73, 0x6b69, 0x6666, 0xffff, 0, 0, 0, 0x53);
 
-/// One address for each of the cluster's families, the primary family's first.
-pub fn addresses(spec: &NodeSpec) -> Result<Vec<IpAddr>> {
+pub fn uplink_addresses() -> Result<Vec<IpNet>> {
     let mut netlink = Netlink::open()?;
     let uplink = netlink.link_index(UPLINK)?;
-    let all = netlink.addresses()?;
+    let own = netlink.addresses()?.into_iter().filter(|address| address.link == uplink && address.global);
+    Ok(own.map(|address| address.net).collect())
+}
+
+/// One address for each of the cluster's families, the primary family's first.
+pub fn addresses(spec: &NodeSpec) -> Result<Vec<IpAddr>> {
+    let all = uplink_addresses()?;
     let of_family = |range: &IpNet| {
-        let mut own = all
-            .iter()
-            .filter(|address| address.link == uplink && address.global)
-            .map(|address| address.net.addr());
+        let mut own = all.iter().map(IpNet::addr);
         let family = if range.addr().is_ipv4() { "IPv4" } else { "IPv6" };
         own.find(|address| address.is_ipv4() == range.addr().is_ipv4())
             .with_context(|| format!("{UPLINK} has no {family} address"))
@@ -36,8 +39,7 @@ pub fn addresses(spec: &NodeSpec) -> Result<Vec<IpAddr>> {
     spec.plan.networking.service_subnets.iter().map(of_family).collect()
 }
 
-/// Returns whether the legacy iptables back end is in use.
-pub fn prepare(spec: &NodeSpec) -> Result<bool> {
+pub fn prepare(spec: &NodeSpec) -> Result<()> {
     let family = spec.plan.networking.ip_family;
     fs_err::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     if family != IpFamily::Ipv4 {
@@ -46,7 +48,7 @@ pub fn prepare(spec: &NodeSpec) -> Result<bool> {
     serve_dns(spec)?;
     fence_pods(&spec.plan.networking.pod_subnets)?;
     if let Err(error) = fence_services(&spec.plan.networking.service_subnets) {
-        log::say(&format!("service addresses are not fenced in: {error:#}"));
+        tracing::warn!("service addresses are not fenced in: {error:#}");
     }
     choose_iptables()
 }
@@ -82,7 +84,7 @@ fn serve_dns(spec: &NodeSpec) -> Result<()> {
 fn fence_pods(ranges: &[IpNet]) -> Result<()> {
     ranges.iter().try_for_each(|range| {
         let range = range.trunc().to_string();
-        system::run("ip", &["route", "replace", "unreachable", &range, "metric", "1000000"]).map(drop)
+        system::run("ip", &["route", "replace", "unreachable", &range, "metric", "1000000"])
     })
 }
 
@@ -100,20 +102,19 @@ fn fence_services(ranges: &[IpNet]) -> Result<()> {
         .collect();
     let chain = |hook| format!("chain {hook}-edge {{ type filter hook {hook} priority 10; {rules} }};");
     system::run("nft", &[&format!("table inet skiff-edge {{ {} {} }}", chain("forward"), chain("output"))])
-        .map(drop)
 }
 
-fn choose_iptables() -> Result<bool> {
+fn choose_iptables() -> Result<()> {
     let works = |back_end| {
         system::run(&format!("iptables-{back_end}"), &["-w", "5", "-t", "nat", "-S", "POSTROUTING"])
     };
     let back_end = match works("nft") {
-        Ok(_) => "nft",
+        Ok(()) => "nft",
         Err(error) => {
             works("legacy")
                 .with_context(|| format!("the kernel takes neither iptables back end: {error:#}"))?;
             status::adapted(
-                "iptables-backend-mismatch",
+                Cause::IptablesBackendMismatch,
                 "the kernel has no nftables; every component uses legacy iptables",
             );
             "legacy"
@@ -127,5 +128,5 @@ fn choose_iptables() -> Result<bool> {
     {
         system::link(format!("/usr/sbin/xtables-{back_end}-multi"), Path::new(OVERRIDES).join(tool))?;
     }
-    Ok(back_end == "legacy")
+    Ok(())
 }

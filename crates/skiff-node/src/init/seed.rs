@@ -8,11 +8,11 @@ use anyhow::Result;
 use skiff_image::Digest;
 use skiff_linux::tree;
 use skiff_spec::layout;
-use skiff_spec::node::{NodeSpec, Request};
+use skiff_spec::node::{NodeSpec, ServiceRequest};
 use skiff_spec::plan::{ProviderKind, Role};
 
 use super::supervisor::Supervisor;
-use super::{containerd, images, log, storage, system};
+use super::{containerd, images, storage, system};
 
 /// Present while containerd's directory is being filled, so that the next boot clears an interrupted copy.
 const PLANTING: &str = "/var/lib/skiff/planting";
@@ -31,7 +31,7 @@ pub fn plant(spec: &NodeSpec, role: Role, snapshotter: &str) -> Result<()> {
     match copy_or_grow(&seed, own, role) {
         Ok(()) => Ok(fs_err::remove_file(PLANTING)?),
         Err(error) => {
-            log::say(&format!("importing the images, since they cannot be shared: {error:#}"));
+            tracing::warn!("importing the images, since they cannot be shared: {error:#}");
             clear(own)
         }
     }
@@ -75,7 +75,7 @@ fn copy_or_grow(seed: &Path, own: &Path, role: Role) -> Result<()> {
 fn grow(seed: &Path, own: &Path, role: Role) -> Result<()> {
     unpack(role)?;
     if let Err(error) = tree::publish(own, seed, &|_| false) {
-        log::say(&format!("cannot share the images: {error:#}"));
+        tracing::warn!("cannot share the images: {error:#}");
     }
     Ok(())
 }
@@ -86,6 +86,6 @@ pub fn unpack(role: Role) -> Result<()> {
     let supervisor = Supervisor::default();
     supervisor.add(containerd::without_cri()?)?;
     let done = images::import(role, storage::OVERLAY)
-        .and_then(|()| containerd::ctr(&["content", "prune", "references"]).map(drop));
-    supervisor.handle(&Request::Stop("containerd".into())).and(done)
+        .and_then(|()| system::runner().run(&mut containerd::ctr(&["content", "prune", "references"])));
+    supervisor.handle(&ServiceRequest::Stop("containerd".into())).and(done)
 }

@@ -3,12 +3,13 @@
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::Result;
-use skiff_linux::process::wait_until;
-use skiff_spec::layout;
+use anyhow::{Context, Result};
+use skiff_process::Silent;
+use skiff_process::wait::{Look, TimedOut, Wait};
 use skiff_spec::node::Status;
+use skiff_spec::{Cause, layout};
 
-use super::{log, system};
+use super::system;
 
 static STATUS: LazyLock<Mutex<Status>> = LazyLock::new(Mutex::default);
 
@@ -19,30 +20,39 @@ pub fn update(change: impl FnOnce(&mut Status)) {
         .map_err(Into::into)
         .and_then(|json| system::replace(layout::STATUS, &json, 0o644));
     if let Err(error) = written {
-        log::say(&format!("cannot publish the status: {error:#}"));
+        tracing::warn!("cannot publish the status: {error:#}");
     }
 }
 
 pub fn stage(name: &str) {
-    log::say(name);
+    tracing::info!("{name}");
     update(|status| name.clone_into(&mut status.stage));
 }
 
 /// Records that init worked round a cause in the catalogue.
-pub fn adapted(cause: &str, what: &str) {
-    log::say(&format!("adapted to {cause}: {what}"));
+pub fn adapted(cause: Cause, what: &str) {
+    tracing::info!("adapted to {cause}: {what}");
     update(|status| status.adapted.push(format!("{cause}: {what}")));
 }
 
-/// Runs `skiff node status`. With `configured`, waits a little for kubeadm to have run, to spare a caller who
-/// is behind an engine from asking again and again.
-pub fn print(configured: bool) -> Result<()> {
-    let read = || serde_json::from_slice::<Status>(&std::fs::read(layout::STATUS).ok()?).ok();
-    if configured {
-        wait_until(Duration::from_secs(2), || {
-            read().is_some_and(|status| status.stage == Status::RUNNING || status.failure.is_some())
-        });
+/// The status as another process sees it.
+pub fn read() -> Result<Status> {
+    match system::read_if_present(layout::STATUS)? {
+        Some(json) => serde_json::from_str(&json).context(layout::STATUS),
+        None => Ok(Status { stage: "starting".into(), ..Status::default() }),
     }
-    let status = read().unwrap_or_else(|| Status { stage: "starting".into(), ..Status::default() });
-    Ok(serde_json::to_writer(std::io::stdout(), &status)?)
+}
+
+/// The status once the boot is over, for better or worse, or else after `limit`.
+pub fn wait_for_boot(limit: Duration) -> Result<Status> {
+    let look = || {
+        let status = read()?;
+        let is_over =
+            status.failure.is_some() || [Status::RUNNING, Status::STOPPING].contains(&&*status.stage);
+        Ok(if is_over { Look::Done(status) } else { Look::Pending(status.stage) })
+    };
+    match Wait::new(&Silent, limit).poll(look) {
+        Err(error) if error.is::<TimedOut>() => read(),
+        status => status,
+    }
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use skiff_linux::mount::{self, MountFlags};
 use skiff_linux::{loopdev, mountinfo};
+use skiff_spec::Cause;
 
-use super::{log, status, system};
+use super::{status, system};
 
 pub const OVERLAY: &str = "overlayfs";
 const COPYING: &str = "native";
@@ -32,11 +33,11 @@ pub fn choose_snapshotter(asked: Option<&str>) -> Result<String> {
         return Ok(COPYING.to_owned());
     }
     let Err(refusal) = mount::try_overlay(dir) else { return Ok(OVERLAY.to_owned()) };
-    log::say(&format!("{refusal:#}"));
+    tracing::warn!("{refusal:#}");
 
     let fs_type =
         mountinfo::holding(&mountinfo::read()?, dir).map(|mount| mount.fs_type.clone()).unwrap_or_default();
-    let cause = if fs_type == "overlay" { "overlay-on-overlay" } else { "unsupported-backing-fs" };
+    let cause = if fs_type == "overlay" { Cause::OverlayOnOverlay } else { Cause::UnsupportedBackingFs };
     match make_disk(dir) {
         Ok(()) => {
             status::adapted(
@@ -46,7 +47,7 @@ pub fn choose_snapshotter(asked: Option<&str>) -> Result<String> {
             Ok(OVERLAY.to_owned())
         }
         Err(error) => {
-            log::say(&format!("{error:#}"));
+            tracing::warn!("{error:#}");
             status::adapted(
                 cause,
                 &format!(
@@ -90,7 +91,7 @@ pub fn can_account() -> Result<bool> {
     let known = ["ext2", "ext3", "ext4", "xfs", "tmpfs", "overlay"].contains(&mount.fs_type.as_str());
     if !known {
         status::adapted(
-            "unsupported-backing-fs",
+            Cause::UnsupportedBackingFs,
             &format!("on {}, pods' ephemeral storage is not limited", mount.fs_type),
         );
     }

@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use skiff_linux::process::{Identity, Signal, wait_until};
+use anyhow::{Context, Result, bail};
+use skiff_linux::process::{Identity, Signal};
+use skiff_process::Silent;
+use skiff_process::wait::Wait;
 use skiff_spec::layout;
-use skiff_spec::node::{Reply, Request, ServiceStatus};
+use skiff_spec::node::{ServiceReply, ServiceRequest, ServiceStatus};
 
 use super::log::{self, Log};
-use super::status;
+use super::{status, system};
 
 /// A service that stays up this long has its crashes forgotten.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
@@ -58,7 +60,7 @@ impl Supervisor {
     pub fn add(&self, definition: Definition) -> Result<()> {
         let name = definition.name;
         self.register(definition)?;
-        self.handle(&Request::Start(name.into()))
+        self.handle(&ServiceRequest::Start(name.into()))
     }
 
     /// Has `starter` answer the next `systemctl start` of the service `name`.
@@ -77,16 +79,15 @@ impl Supervisor {
         Ok(())
     }
 
-    pub fn handle(&self, request: &Request) -> Result<()> {
-        let (Request::Start(name) | Request::Stop(name) | Request::Restart(name)) = request;
-        let service =
-            self.services.lock().unwrap_or_else(PoisonError::into_inner).get(name.as_str()).cloned();
+    pub fn handle(&self, request: &ServiceRequest) -> Result<()> {
+        let name = request.service();
+        let service = self.services.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
         let service = service.with_context(|| format!("this node has no service {name}"))?;
         match request {
-            Request::Stop(_) => service.stop(STOP_LIMIT),
+            ServiceRequest::Stop(_) => service.stop(STOP_LIMIT),
             _ if self.is_stopping.load(Ordering::Relaxed) => bail!("the node is stopping"),
-            Request::Start(_) => service.start(),
-            Request::Restart(_) => service.stop(STOP_LIMIT).and_then(|()| service.start()),
+            ServiceRequest::Start(_) => service.start(),
+            ServiceRequest::Restart(_) => service.stop(STOP_LIMIT).and_then(|()| service.start()),
         }
     }
 
@@ -98,18 +99,24 @@ impl Supervisor {
     /// Stops every service at once; none keeps state that a kill would lose.
     pub fn halt(&self) {
         for service in self.services.lock().unwrap_or_else(PoisonError::into_inner).values() {
-            let _ = service.stop(Duration::ZERO);
+            if let Err(error) = service.stop(Duration::ZERO) {
+                tracing::warn!("cannot stop {}: {error:#}", service.definition.name);
+            }
         }
     }
 
-    /// Answers requests on the control socket, in the background.
+    /// Answers requests on the control socket, one after another, on one background thread.
     pub fn listen(self: &Arc<Self>) -> Result<()> {
-        let _ = std::fs::remove_file(layout::CONTROL_SOCKET);
+        system::remove_if_present(layout::CONTROL_SOCKET)?;
         let listener =
             UnixListener::bind(layout::CONTROL_SOCKET).context("cannot open the control socket")?;
         let supervisor = Arc::clone(self);
         std::thread::Builder::new().spawn(move || {
-            listener.incoming().flatten().for_each(|client| drop(supervisor.answer(&client)))
+            for client in listener.incoming() {
+                if let Err(error) = client.map_err(Into::into).and_then(|client| supervisor.answer(&client)) {
+                    tracing::warn!("cannot answer on the control socket: {error:#}");
+                }
+            }
         })?;
         Ok(())
     }
@@ -120,13 +127,13 @@ impl Supervisor {
         BufReader::new(client).read_line(&mut line)?;
         let request = serde_json::from_str(&line)?;
         let starter = match &request {
-            Request::Start(name) | Request::Restart(name) => {
+            ServiceRequest::Start(name) | ServiceRequest::Restart(name) => {
                 self.starters.lock().unwrap_or_else(PoisonError::into_inner).remove(name.as_str())
             }
-            Request::Stop(_) => None,
+            ServiceRequest::Stop(_) => None,
         };
         let done = starter.map_or_else(|| self.handle(&request), |starter| starter(self));
-        let reply: Reply = done.map_err(|error| format!("{error:#}"));
+        let reply: ServiceReply = done.map_err(|error| format!("{error:#}"));
         Ok(writeln!(client, "{}", serde_json::to_string(&reply)?)?)
     }
 }
@@ -150,13 +157,12 @@ impl Service {
         let name = self.definition.name;
         let keeps_crashing = || self.lock().status.crashes >= 3;
         let is_running = || self.lock().process.is_some();
-        let settled =
-            wait_until(START_LIMIT, || keeps_crashing() || is_running() && (self.definition.is_ready)());
+        let has_settled = || keeps_crashing() || is_running() && (self.definition.is_ready)();
+        let settled = Wait::new(&Silent, START_LIMIT).until_true(name, has_settled);
         if keeps_crashing() {
             bail!("{name} keeps exiting:\n{}", log::tail(name, 6));
         }
-        ensure!(settled, "{name} is not ready after {START_LIMIT:?}:\n{}", log::tail(name, 6));
-        Ok(())
+        settled.with_context(|| format!("{name} is not ready:\n{}", log::tail(name, 6)))
     }
 
     fn stop(&self, grace: Duration) -> Result<()> {
@@ -167,12 +173,8 @@ impl Service {
         if !process.wait(grace) {
             process.signal(Signal::KILL)?;
         }
-        ensure!(
-            wait_until(STOP_LIMIT, || self.lock().process.is_none()),
-            "process {} does not end",
-            process.pid
-        );
-        Ok(())
+        let has_ended = || self.lock().process.is_none();
+        Wait::new(&Silent, STOP_LIMIT).until_true(&format!("process {} to end", process.pid), has_ended)
     }
 
     fn keep_running(&self) {
@@ -189,7 +191,7 @@ impl Service {
             let ending = child
                 .and_then(|mut child| Ok(child.wait()?.to_string()))
                 .unwrap_or_else(|error| format!("{error:#}"));
-            log::say(&format!("{} ended: {ending}", self.definition.name));
+            tracing::info!("{} ended: {ending}", self.definition.name);
 
             let mut crashes = 0;
             self.change(self.lock(), |state| {

@@ -1,6 +1,6 @@
 //! `systemctl`, `journalctl` and `crictl` for nodes that lack them, so that scripts written for kind work.
 
-pub(crate) mod crictl;
+mod crictl;
 mod follow;
 mod journalctl;
 mod systemctl;

@@ -1,20 +1,17 @@
 //! `systemctl` over init's control socket and status file, with systemd's exit codes.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use skiff_spec::layout::{CONTROL_SOCKET, LOG_DIR, STATUS};
-use skiff_spec::node::{Reply, Request, ServiceStatus, Status};
+use anyhow::{Result, ensure};
+use skiff_spec::layout::LOG_DIR;
+use skiff_spec::node::{ServiceRequest, ServiceStatus, Status};
 
 use super::follow::{self, Log};
-use super::{crictl, service_name};
+use super::service_name;
+use crate::init::{control, status};
 
-const PATIENCE: Duration = Duration::from_secs(300);
-const CRI_PATIENCE: Duration = Duration::from_secs(60);
 const FAILED: u8 = 1;
 const INACTIVE: u8 = 3;
 const UNKNOWN: u8 = 4;
@@ -70,8 +67,7 @@ impl Cli {
     pub fn run(&self, out: &mut dyn Write) -> Result<ExitCode> {
         let mut sink = io::sink();
         let out = if self.quiet { &mut sink } else { out };
-        let status: Status =
-            serde_json::from_slice(&fs_err::read(STATUS)?).context("cannot read init's status")?;
+        let status = status::read()?;
         let code = match self.verb {
             Verb::DaemonReload => 0,
             Verb::IsSystemRunning => {
@@ -108,11 +104,11 @@ impl Cli {
     fn act(&self, name: &str, service: &ServiceStatus, out: &mut dyn Write) -> Result<u8> {
         let running = service.pid.is_some();
         match self.verb {
-            Verb::Start => ask(&Request::Start(name.into()))?,
-            Verb::Enable if self.now => ask(&Request::Start(name.into()))?,
-            Verb::Stop => ask(&Request::Stop(name.into()))?,
-            Verb::Restart => ask(&Request::Restart(name.into()))?,
-            Verb::TryRestart if running => ask(&Request::Restart(name.into()))?,
+            Verb::Start => control::send(&ServiceRequest::Start(name.into()))?,
+            Verb::Enable if self.now => control::send(&ServiceRequest::Start(name.into()))?,
+            Verb::Stop => control::send(&ServiceRequest::Stop(name.into()))?,
+            Verb::Restart => control::send(&ServiceRequest::Restart(name.into()))?,
+            Verb::TryRestart if running => control::send(&ServiceRequest::Restart(name.into()))?,
             Verb::Status | Verb::ListUnits => self.describe(name, service, out)?,
             Verb::Show => self.show(name, service, out)?,
             Verb::IsActive => writeln!(out, "{}", states(service).0)?,
@@ -177,25 +173,5 @@ fn states(service: &ServiceStatus) -> (&'static str, &'static str) {
         (Some(_), _) => ("active", "running"),
         (None, 0) => ("inactive", "dead"),
         (None, _) => ("activating", "auto-restart"),
-    }
-}
-
-fn ask(request: &Request) -> Result<()> {
-    let exchange = || -> Result<Reply> {
-        let mut socket = UnixStream::connect(CONTROL_SOCKET)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
-        let mut line = String::new();
-        BufReader::new(socket).read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
-    };
-    exchange()
-        .with_context(|| format!("no answer from init at {CONTROL_SOCKET}"))?
-        .map_err(|reason| anyhow!("{reason}; see `journalctl -n 50`"))?;
-    match request {
-        Request::Start(name) | Request::Restart(name) if name == "containerd" => {
-            crictl::wait_until_ready(CRI_PATIENCE)
-        }
-        _ => Ok(()),
     }
 }

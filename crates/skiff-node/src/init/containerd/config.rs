@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use skiff_image::registry::{OWN_HOSTS, USER_HOSTS};
 use skiff_linux::{mountinfo, user};
+use skiff_spec::Cause;
 use skiff_spec::containerd::Migration;
 use skiff_spec::layout;
 use skiff_spec::plan::ContainerdPatches;
@@ -12,7 +13,7 @@ use skiff_spec::stack::{self, Stack};
 use toml::{Table, toml};
 
 use super::mirrors;
-use crate::init::{images, log, status, system};
+use crate::init::{images, status, system};
 
 /// Present once the configuration has been written; from then on it is the user's to edit. Holds [`REVISION`].
 const CONFIGURED: &str = "/etc/skiff/containerd-configured";
@@ -44,13 +45,13 @@ pub fn write(patches: &ContainerdPatches, snapshotter: &str) -> Result<()> {
 }
 
 fn first_config(patches: &ContainerdPatches, snapshotter: &str) -> Result<String> {
-    let version = system::run("containerd", &["--version"])?;
+    let version = system::output("containerd", &["--version"])?;
     let is_version_1 =
         version.split_whitespace().nth(2).is_some_and(|it| it.trim_start_matches('v').starts_with("1."));
     let migration: Option<Migration<'_>> = if is_version_1 { None } else { Some(&migrate) };
     let (patched, warnings) =
         skiff_spec::containerd::patch(&base(snapshotter)?.to_string(), patches, migration)?;
-    warnings.iter().for_each(|warning| log::say(warning));
+    warnings.iter().for_each(|warning| tracing::info!("{warning}"));
     let mut config: Table = patched.parse()?;
     if !is_version_1 {
         config.insert("version".into(), stack().containerd_config.into());
@@ -61,14 +62,14 @@ fn first_config(patches: &ContainerdPatches, snapshotter: &str) -> Result<String
 /// The stack of the Kubernetes version that the node image declares.
 fn stack() -> &'static Stack {
     let version = std::fs::read_to_string("/kind/version").unwrap_or_default();
-    stack::note_if_unknown(version.trim()).inspect(|note| log::say(note));
+    stack::note_if_unknown(version.trim()).inspect(|note| tracing::info!("{note}"));
     stack::minor_of(&version).map_or(Stack::newest(), Stack::nearest)
 }
 
 fn migrate(config: &str) -> Result<String> {
     let path = format!("{}/containerd-version-2.toml", system::RUN_DIR);
     system::replace(&path, config.as_bytes(), 0o600)?;
-    system::run("containerd", &["--config", &path, "config", "migrate"])
+    system::output("containerd", &["--config", &path, "config", "migrate"])
 }
 
 /// kind's settings, in version 2 like kind's, so that patches written for kind find what they address.
@@ -78,7 +79,7 @@ fn base(snapshotter: &str) -> Result<Table> {
     let (bin_dir, conf_dir) = (layout::CNI_BIN_DIR, layout::CNI_CONF_DIR);
     if restricted && !user::in_user_namespace() {
         status::adapted(
-            "insufficient-privilege",
+            Cause::InsufficientPrivilege,
             "without CAP_SYS_RESOURCE, containers keep the node's OOM score",
         );
     }

@@ -6,6 +6,7 @@ mod mirrors;
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 use skiff_spec::containerd::{CRI, CRI_IMAGES, CRI_RUNTIME};
@@ -15,6 +16,11 @@ use skiff_spec::plan::ContainerdPatches;
 pub use self::config::configured_snapshotter;
 use super::supervisor::Definition;
 use super::system;
+
+pub const NAME: &str = "containerd";
+/// Keeps ctr 2 from using the transfer service, which prints its progress into an exported archive, and unpacks only
+/// for the default snapshotter.
+pub const LOCAL: &str = "--local";
 
 /// Holds the wrapper of runc, in a node that may make no cgroups. An engine mounts `/run` without execution.
 const WITHOUT_CGROUPS: &str = "/usr/local/libexec/skiff-without-cgroups";
@@ -62,14 +68,14 @@ fn with_config(config: String, env: BTreeMap<String, String>) -> Definition {
         command
     };
     Definition {
-        name: "containerd",
+        name: NAME,
         command: Box::new(command),
         is_ready: || UnixStream::connect(layout::CONTAINERD_SOCKET).is_ok(),
     }
 }
 
-pub fn ctr(args: &[&str]) -> Result<String> {
-    system::output(
-        system::command("ctr").args(["--namespace", "k8s.io", "--connect-timeout", "2m"]).args(args),
-    )
+pub fn ctr(args: &[&str]) -> Command {
+    let mut command = system::command("ctr");
+    command.args(["--namespace", skiff_containerd::NAMESPACE, "--connect-timeout", "2m"]).args(args);
+    command
 }

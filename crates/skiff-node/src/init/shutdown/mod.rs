@@ -7,19 +7,16 @@ mod hooks;
 mod peers;
 mod pods;
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use skiff_spec::layout;
-use skiff_spec::node::{Reply, Request};
+use anyhow::Result;
+use skiff_spec::node::{ServiceRequest, Status};
 use skiff_spec::shutdown::{DEFAULT_GRACE, Stage};
 
 use self::peers::Peers;
 use super::supervisor::Supervisor;
-use super::{log, processes, status, system};
+use super::{control, kubelet, processes, status, system};
 
 /// How long etcd, and whatever runs outside pods, gets to end.
 const LAST_GRACE: Duration = Duration::from_secs(3);
@@ -28,32 +25,29 @@ const PODS_ENDED: &str = "/run/skiff/pods-ended";
 
 /// Shuts the node down, as it does on SIGTERM.
 pub(super) fn run(supervisor: &Supervisor) {
-    status::stage("stopping");
+    status::stage(Status::STOPPING);
     supervisor.refuse_starts();
     let end = Instant::now() + DEFAULT_GRACE;
     let mut peers = if Path::new(PODS_ENDED).exists() { Peers::default() } else { Peers::announce() };
     for stage in Stage::ALL {
         if let Err(error) = end_stage(stage, end.saturating_duration_since(Instant::now())) {
-            log::say(&format!("cannot end the pods in order: {error:#}"));
+            tracing::warn!("cannot end the pods in order: {error:#}");
         }
         peers.finish(stage, end);
     }
     supervisor.halt();
-    processes::kill_api_server_and_clients();
-    processes::end_all(LAST_GRACE);
+    for ended in [processes::kill_api_server_and_clients(), processes::end_all(LAST_GRACE)] {
+        ended.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+    }
 }
 
-/// Runs `skiff node end-pods STAGE MILLISECONDS`, and prints the pods that this limit cut short.
-pub fn end_pods(stage: &str, milliseconds: &str) -> Result<()> {
-    let stage =
-        Stage::ALL.into_iter().find(|known| known.name() == stage).context("there is no such stage")?;
-    for pod in end_stage(stage, Duration::from_millis(milliseconds.parse()?))? {
-        writeln!(std::io::stdout(), "{pod}")?;
-    }
+/// Does one stage for the host, and returns the pods that `limit` cut short.
+pub fn end_pods(stage: Stage, limit: Duration) -> Result<Vec<String>> {
+    let cut_short = end_stage(stage, limit)?;
     if stage == Stage::Critical {
         system::replace(PODS_ENDED, b"", 0o644)?;
     }
-    Ok(())
+    Ok(cut_short)
 }
 
 fn end_stage(stage: Stage, limit: Duration) -> Result<Vec<String>> {
@@ -61,16 +55,9 @@ fn end_stage(stage: Stage, limit: Duration) -> Result<Vec<String>> {
         // The controllers would take nodes without kubelets for lost, and evict their pods.
         processes::suspend_controllers()?;
         // A node that failed to boot may have no kubelet.
-        stop_kubelet().unwrap_or_else(|error| log::say(&format!("{error:#}")));
+        if let Err(error) = control::send(&ServiceRequest::Stop(kubelet::NAME.into())) {
+            tracing::warn!("cannot stop the kubelet: {error:#}");
+        }
     }
     pods::end(stage, limit)
-}
-
-fn stop_kubelet() -> Result<()> {
-    let mut socket = UnixStream::connect(layout::CONTROL_SOCKET).context("cannot stop the kubelet")?;
-    socket.set_read_timeout(Some(Duration::from_secs(30)))?;
-    writeln!(socket, "{}", serde_json::to_string(&Request::Stop("kubelet".into()))?)?;
-    let mut line = String::new();
-    BufReader::new(socket).read_line(&mut line)?;
-    serde_json::from_str::<Reply>(&line)?.map_err(|reason| anyhow!("cannot stop the kubelet: {reason}"))
 }

@@ -4,12 +4,11 @@
 //! Another node waits by connecting: the kernel resets the connection when the port closes.
 
 use std::io::Read;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use skiff_spec::layout;
-use skiff_spec::node::NodeSpec;
+use skiff_net::relay;
 use skiff_spec::shutdown::Stage;
 
 /// How much later than this node another may have been told to stop.
@@ -33,18 +32,15 @@ fn port(stage: Stage) -> u16 {
 impl Peers {
     /// Shows the other nodes that this one has begun to shut down.
     pub fn announce() -> Self {
-        let spec = std::fs::read(layout::NODE_SPEC).ok();
-        let Some(spec) = spec.and_then(|json| serde_json::from_slice::<NodeSpec>(&json).ok()) else {
-            return Self::default();
-        };
+        // A node with no plan has failed to boot, and runs no pods.
+        let Ok(spec) = crate::init::read_spec() else { return Self::default() };
         let others = spec.plan.kubernetes_nodes().filter(|node| node.name != spec.name);
         let names: Vec<_> = others.map(|node| node.name.clone()).collect();
         if names.is_empty() {
             return Self::default();
         }
         let listen = |stage| {
-            let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port(stage)))
-                .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port(stage))));
+            let listener = relay::on_every_address(|address| TcpListener::bind((address, port(stage))));
             Some((stage, listener.ok()?))
         };
         let listeners = Stage::ALL.into_iter().filter_map(listen).collect();

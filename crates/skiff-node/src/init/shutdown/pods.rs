@@ -4,17 +4,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde_json::Value;
-use skiff_kube::object::{array, text, uid};
-use skiff_kube::{Client, url};
-use skiff_linux::process::wait_until;
+use k8s_openapi::api::core::v1 as api;
+use kube::api::ListParams;
+use skiff_containerd::Connection;
+use skiff_containerd::cri::{Container, Pod, RUNNING, Runtime};
+use skiff_kube::Credentials;
+use skiff_kube::blocking::Client;
+use skiff_process::Silent;
 use skiff_process::parallel::map_in_parallel;
+use skiff_process::wait::Wait;
 use skiff_spec::layout;
 use skiff_spec::shutdown::Stage;
 
 use super::hooks;
-use crate::init::log;
-use crate::shims::crictl::cri::{Container, Pod, RUNNING, Runtime};
+use crate::init::system;
 
 /// The kubelet keeps this on each container, so that it can end a pod that the API has forgotten.
 const GRACE_PERIOD: &str = "io.kubernetes.pod.terminationGracePeriod";
@@ -22,21 +25,21 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// The kubelet leaves every container this long after its signal, however long the hook took.
 const MINIMUM_GRACE: Duration = Duration::from_secs(2);
 /// That of the class `system-cluster-critical`.
-const CRITICAL_PRIORITY: i64 = 2_000_000_000;
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const KILLED: i32 = 137;
 /// How long the runtime may take over a call, besides the wait that the call asks for.
-pub(super) const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);
 const API_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) fn runtime(wait: Duration) -> Runtime {
-    Runtime { socket: layout::CONTAINERD_SOCKET.into(), patience: wait.saturating_add(RUNTIME_PATIENCE) }
+    Runtime(Connection::local(wait.saturating_add(RUNTIME_PATIENCE)))
 }
 
 struct RunningPod {
     sandbox: Pod,
     containers: Vec<Container>,
-    /// Null if the API does not answer, or the pod is static.
-    spec: Value,
+    /// Empty if the API does not answer, or the pod is static.
+    spec: api::PodSpec,
 }
 
 /// Ends the pods of `stage`, all at once. Returns those that were killed because `limit` came first.
@@ -54,7 +57,7 @@ fn running() -> Result<Vec<RunningPod>> {
     containers.retain(|container| container.state as usize == RUNNING);
     let with_containers = |sandbox: Pod| {
         let own = containers.extract_if(.., |container| container.pod_sandbox_id == sandbox.id).collect();
-        RunningPod { sandbox, containers: own, spec: Value::Null }
+        RunningPod { sandbox, containers: own, spec: api::PodSpec::default() }
     };
     let mut pods: Vec<_> = runtime.pods()?.into_iter().map(with_containers).collect();
     pods.retain(|pod| !pod.containers.is_empty() && !pod.ends_with_node());
@@ -64,21 +67,23 @@ fn running() -> Result<Vec<RunningPod>> {
     match objects() {
         Ok(objects) => {
             for pod in &mut pods {
-                let object = objects.iter().find(|object| uid(object) == pod.sandbox.metadata.uid);
-                pod.spec = object.map_or(Value::Null, |object| object["spec"].clone());
+                let is_it =
+                    |object: &&api::Pod| object.metadata.uid.as_ref() == Some(&pod.sandbox.metadata.uid);
+                pod.spec =
+                    objects.iter().find(is_it).and_then(|object| object.spec.clone()).unwrap_or_default();
             }
         }
         Err(error) => {
-            log::say(&format!("ending pods without knowing their priorities and sidecars: {error:#}"))
+            tracing::warn!("ending pods without knowing their priorities and sidecars: {error:#}")
         }
     }
     Ok(pods)
 }
 
-fn objects() -> Result<Vec<Value>> {
-    let own = format!("spec.nodeName={}", hooks::node_name());
-    let client = Client::from_kubeconfig(layout::AGENT_KUBECONFIG.as_ref())?.with_timeout(API_PATIENCE);
-    client.list(&url::with_query("/api/v1/pods", &[("fieldSelector", &own)]))
+fn objects() -> Result<Vec<api::Pod>> {
+    let client = Client::new(&Credentials::from_kubeconfig(layout::AGENT_KUBECONFIG.as_ref())?)?;
+    let own = ListParams::default().fields(&format!("spec.nodeName={}", system::node_name()));
+    client.with_timeout(API_PATIENCE).all().list_with(&own)
 }
 
 impl RunningPod {
@@ -105,17 +110,15 @@ impl RunningPod {
     fn is_critical(&self) -> bool {
         let source = self.sandbox.annotations.get("kubernetes.io/config.source");
         source.is_some_and(|source| source != "api")
-            || self.spec["priority"]
-                .as_i64()
-                .map_or(self.is_system(), |priority| priority >= CRITICAL_PRIORITY)
+            || self.spec.priority.map_or(self.is_system(), |priority| priority >= CRITICAL_PRIORITY)
     }
 
     /// Containers end in this order: the main ones, and then the sidecars from the last to the first.
     fn turn(&self, container: &Container) -> usize {
-        let is_it = |init: &Value| {
-            text(init, "/name") == container.metadata.name && init["restartPolicy"] == "Always"
+        let is_it = |init: &api::Container| {
+            init.name == container.metadata.name && init.restart_policy.as_deref() == Some("Always")
         };
-        array(&self.spec, "/initContainers").iter().rev().position(is_it).map_or(0, |place| place + 1)
+        self.spec.init_containers.iter().flatten().rev().position(is_it).map_or(0, |place| place + 1)
     }
 
     /// Whether `limit` cut the pod's grace period short, and a container had to be killed.
@@ -128,16 +131,17 @@ impl RunningPod {
             self.containers.iter().map(|one| (self.turn(one), AtomicBool::new(false))).collect();
         let killed = map_in_parallel(self.containers.iter().zip(&ended), |(container, (turn, done))| {
             if let Err(error) = hooks::pre_stop(container, grace) {
-                log::say(&format!("the preStop hook of {} failed: {error:#}", self.name()));
+                tracing::warn!("the preStop hook of {} failed: {error:#}", self.name());
             }
-            wait_until(left(), || {
+            // When the grace period is over, a sidecar stops waiting for its turn.
+            let _ = Wait::new(&Silent, left()).until_true("the other containers", || {
                 ended.iter().all(|(other, done)| other >= turn || done.load(Ordering::Relaxed))
             });
             let stopped = self.stop(container, left().max(MINIMUM_GRACE.min(limit)));
             done.store(true, Ordering::Relaxed);
             stopped
         });
-        let killed = killed.inspect_err(|error| log::say(&format!("cannot stop {}: {error:#}", self.name())));
+        let killed = killed.inspect_err(|error| tracing::warn!("cannot stop {}: {error:#}", self.name()));
         limit < own && killed.is_ok_and(|killed| killed.contains(&true))
     }
 
@@ -147,7 +151,7 @@ impl RunningPod {
         runtime.stop_container(&container.id, grace.as_millis().div_ceil(1000).try_into()?)?;
         let code = runtime.container(&container.id)?.status.exit_code;
         // The kubelet would take a clean exit for finished work, and never start the container again.
-        if code == 0 && self.spec["restartPolicy"] == "OnFailure" {
+        if code == 0 && self.spec.restart_policy.as_deref() == Some("OnFailure") {
             runtime.act_on("RemoveContainer", &container.id)?;
         }
         Ok(code == KILLED)

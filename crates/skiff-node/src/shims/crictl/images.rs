@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
+use skiff_containerd::cri::{Auth, Image, Labels, Runtime};
 
-use super::cri::{Auth, Image, Labels, Runtime};
 use super::print::{self, Detail, Listing};
 
 const NONE: &str = "<none>";

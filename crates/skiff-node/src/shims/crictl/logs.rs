@@ -6,8 +6,8 @@ use std::thread;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use skiff_containerd::cri::{self, Runtime};
 
-use super::cri::{self, Runtime};
 use crate::shims::follow::{self, Log};
 
 #[derive(clap::Args)]

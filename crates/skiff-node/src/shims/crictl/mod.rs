@@ -1,21 +1,22 @@
 //! The everyday commands of `crictl`, over containerd's CRI service.
 
-pub(crate) mod cri;
-mod grpc;
 mod images;
 mod logs;
 mod print;
 mod workloads;
 
 use std::io::Write;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use skiff_containerd::Connection;
+use skiff_containerd::cri::{self, Runtime};
 use skiff_spec::layout::CONTAINERD_SOCKET;
 
-use self::cri::Runtime;
 use self::print::Detail;
+
+/// Long enough for the pull of a large image.
+const CALL_LIMIT: Duration = Duration::from_secs(3600);
 
 /// Looks at the node's images, pods and containers. This is skiff's stand-in for crictl
 #[derive(clap::Parser)]
@@ -103,10 +104,8 @@ impl Ids {
 
 impl Cli {
     pub fn run(self, out: &mut dyn Write) -> Result<()> {
-        let runtime = &Runtime {
-            socket: self.runtime_endpoint.trim_start_matches("unix://").into(),
-            patience: cri::PATIENCE,
-        };
+        let socket = self.runtime_endpoint.trim_start_matches("unix://").into();
+        let runtime = &Runtime(Connection { socket, limit: CALL_LIMIT });
         match self.command {
             Command::Images(command) => command.run(runtime, out),
             Command::Inspecti(command) => command.run(runtime, out),
@@ -140,20 +139,6 @@ impl Cli {
             Command::Version => print_version(&runtime.version()?, out),
         }
     }
-}
-
-/// Waits for containerd's CRI service, which refuses calls for a while after its socket has opened.
-pub fn wait_until_ready(patience: Duration) -> Result<()> {
-    let (runtime, began) =
-        (Runtime { socket: CONTAINERD_SOCKET.into(), patience: cri::PATIENCE }, Instant::now());
-    while let Err(error) = runtime.version() {
-        ensure!(
-            began.elapsed() < patience,
-            "containerd is not ready: {error:#}; see `journalctl -u containerd`"
-        );
-        thread::sleep(Duration::from_millis(50));
-    }
-    Ok(())
 }
 
 fn print_version(version: &cri::Version, out: &mut dyn Write) -> Result<()> {

@@ -5,8 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-
-use super::cri::{self, Labels};
+use skiff_containerd::cri::{self, Labels};
 
 const SHORT_ID: usize = 13;
 const MIN_COLUMN: usize = 20;

@@ -5,8 +5,8 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use regex::Regex;
+use skiff_containerd::cri::{self, CONTAINER_STATES, Container, Labels, POD_STATES, Runtime};
 
-use super::cri::{self, CONTAINER_STATES, Container, Labels, POD_STATES, Runtime};
 use super::print::{self, Listing};
 
 const POD_NAME: &str = "io.kubernetes.pod.name";

@@ -1,17 +1,16 @@
-//! The parts of the Container Runtime Interface (`runtime.v1`) that the commands use.
+//! The parts of the Container Runtime Interface (`runtime.v1`) that skiff uses.
 //!
 //! Messages serialize as protobuf's JSON does: 64-bit numbers as strings, and enums by name.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use prost::Message;
 use serde::{Serialize, Serializer};
 
-use super::grpc;
+use crate::Connection;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -21,76 +20,72 @@ pub const POD_STATES: [&str; 2] = ["Ready", "NotReady"];
 pub const RUNNING: usize = 1;
 pub const READY: usize = 0;
 
-/// Long enough for the pull of a large image.
-pub const PATIENCE: Duration = Duration::from_secs(3600);
-
-pub struct Runtime {
-    pub socket: PathBuf,
-    /// How long one call may take.
-    pub patience: Duration,
-}
+pub struct Runtime(pub Connection);
 
 impl Runtime {
     pub fn images(&self) -> Result<Vec<Image>> {
-        Ok(self.call::<Images>("ImageService/ListImages", &())?.items)
+        Ok(self.call::<Images>("ImageService/ListImages", ())?.items)
     }
 
     pub fn image(&self, name: &str) -> Result<ImageAnswer> {
-        self.call("ImageService/ImageStatus", &ImageQuery { image: spec(name), verbose: true })
+        self.call("ImageService/ImageStatus", ImageQuery { image: spec(name), verbose: true })
     }
 
     /// Returns the image's id.
     pub fn pull(&self, name: &str, auth: Option<Auth>) -> Result<String> {
-        self.call("ImageService/PullImage", &Pull { image: spec(name), auth })
+        self.call("ImageService/PullImage", Pull { image: spec(name), auth })
     }
 
     pub fn remove_image(&self, name: &str) -> Result<()> {
-        self.call("ImageService/RemoveImage", &ImageQuery { image: spec(name), verbose: false })
+        self.call("ImageService/RemoveImage", ImageQuery { image: spec(name), verbose: false })
     }
 
     pub fn containers(&self) -> Result<Vec<Container>> {
-        Ok(self.call::<Containers>("RuntimeService/ListContainers", &())?.items)
+        Ok(self.call::<Containers>("RuntimeService/ListContainers", ())?.items)
     }
 
     pub fn pods(&self) -> Result<Vec<Pod>> {
-        Ok(self.call::<Pods>("RuntimeService/ListPodSandbox", &())?.items)
+        Ok(self.call::<Pods>("RuntimeService/ListPodSandbox", ())?.items)
     }
 
     pub fn container(&self, id: &str) -> Result<ContainerAnswer> {
-        self.call("RuntimeService/ContainerStatus", &ContainerQuery { id: id.to_owned(), verbose: true })
+        self.call("RuntimeService/ContainerStatus", ContainerQuery { id: id.to_owned(), verbose: true })
     }
 
     pub fn stop_container(&self, id: &str, grace_seconds: i64) -> Result<()> {
-        self.call("RuntimeService/StopContainer", &Stop { id: id.to_owned(), grace_seconds })
+        self.call("RuntimeService/StopContainer", Stop { id: id.to_owned(), grace_seconds })
     }
 
     /// Runs a command in a container, and returns its exit code.
     pub fn exec(&self, id: &str, command: Vec<String>, seconds: i64) -> Result<i32> {
         let request = Exec { id: id.to_owned(), command, seconds };
-        Ok(self.call::<ExecAnswer>("RuntimeService/ExecSync", &request)?.exit_code)
+        Ok(self.call::<ExecAnswer>("RuntimeService/ExecSync", request)?.exit_code)
     }
 
     pub fn pod_address(&self, id: &str) -> Result<Option<String>> {
-        let answer: PodAnswer = self.call("RuntimeService/PodSandboxStatus", &id.to_owned())?;
+        let answer: PodAnswer = self.call("RuntimeService/PodSandboxStatus", id.to_owned())?;
         Ok(answer.status.network.filter(|address| !address.is_empty()))
     }
 
     /// Calls a method whose request is an id and whose answer is empty, such as `RemoveContainer`.
     pub fn act_on(&self, method: &str, id: &str) -> Result<()> {
-        self.call(&format!("RuntimeService/{method}"), &id.to_owned())
+        self.call(&format!("RuntimeService/{method}"), id.to_owned())
     }
 
     pub fn version(&self) -> Result<Version> {
-        self.call("RuntimeService/Version", &())
+        self.call("RuntimeService/Version", ())
     }
 
     pub fn status(&self) -> Result<RuntimeAnswer> {
-        self.call("RuntimeService/Status", &true)
+        self.call("RuntimeService/Status", true)
     }
 
-    /// A string or a bool stands for a message that has it as its first field.
-    fn call<R: Message + Default>(&self, method: &str, request: &impl Message) -> Result<R> {
-        grpc::call(&self.socket, &format!("/runtime.v1.{method}"), request, self.patience)
+    fn call<R: Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: impl Message + 'static,
+    ) -> Result<R> {
+        self.0.call(&format!("/runtime.v1.{method}"), request)
     }
 }
 
