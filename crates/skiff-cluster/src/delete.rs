@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use skiff_kube::kubeconfig;
 use skiff_process::Reporter;
-use skiff_provider::engine::{ENGINE_STATE, Engine};
+use skiff_provider::engine::ENGINE_STATE;
 use skiff_provider::stored::NewerFormat;
 use skiff_provider::{Machine, Provider};
 use skiff_spec::plan::{Naming, ProviderKind};
@@ -64,8 +64,8 @@ fn delete_from_engines<'a>(home: &Home, name: &str, namings: &'a [Naming]) -> Re
             continue;
         }
         for naming in namings {
-            let engine = Engine::open(kind, providers::site(home, name, naming)?)?;
-            if engine.has_cluster()? {
+            let engine = providers::open(home, kind, name, naming)?;
+            if engine.is_made()? {
                 engine.delete()?;
                 found.push(naming);
             }

@@ -8,7 +8,7 @@ use crate::catalogue::{Cause, Severity, Sign, Symptom, Tool, Weight, catalogue};
 use crate::diagnosis::{
     Confidence, Diagnosis, Finding, NONE, NONE_SUMMARY, Noise, Quote, UNKNOWN, UNKNOWN_SUMMARY,
 };
-use crate::read::{Sighting, Sightings};
+use crate::read::{SignMatch, SignMatches};
 
 /// Holds when a tool gave up.
 const FAILED: &str = "failed";
@@ -28,33 +28,33 @@ const COLLECT_ANYWHERE: &str =
 
 /// What the input showed.
 struct Seen<'a> {
-    sightings: &'a Sightings,
+    matches: &'a SignMatches,
     facts: BTreeSet<&'static str>,
 }
 
 impl<'a> Seen<'a> {
-    fn new(sightings: &'a Sightings) -> Self {
+    fn new(matches: &'a SignMatches) -> Self {
         let all = catalogue();
         let facts = all.facts.iter().map(|fact| (&fact.name, &fact.signs));
         let facts = (facts.chain(all.tools.iter().map(|tool| (&tool.name, &tool.signs))))
-            .filter(|(_, signs)| signs.iter().any(|sign| sightings.of(sign).is_some()))
+            .filter(|(_, signs)| signs.iter().any(|sign| matches.of(sign).is_some()))
             .map(|(name, _)| name.as_str());
-        Self { sightings, facts: facts.collect() }
+        Self { matches, facts: facts.collect() }
     }
 
     /// Those of `signs` that appeared in the circumstances that they ask for, the weightiest first.
-    fn among(&self, signs: &[Sign]) -> Vec<(Weight, &'a Sighting)> {
+    fn among(&self, signs: &[Sign]) -> Vec<(Weight, &'a SignMatch)> {
         let holds = |fact: &String| self.facts.contains(fact.as_str());
         let mut seen: Vec<_> = (signs.iter())
             .filter(|sign| sign.with.iter().all(holds) && !sign.without.iter().any(holds))
-            .filter_map(|sign| Some((sign.weight, self.sightings.of(sign)?)))
+            .filter_map(|sign| Some((sign.weight, self.matches.of(sign)?)))
             .collect();
-        seen.sort_by_key(|&(weight, sighting)| (Reverse(weight), sighting.order));
+        seen.sort_by_key(|&(weight, matched)| (Reverse(weight), matched.order));
         seen
     }
 
     fn first(&self, signs: &[Sign]) -> Option<&'a Quote> {
-        self.among(signs).first().map(|(_, sighting)| &sighting.quote)
+        self.among(signs).first().map(|(_, matched)| &matched.quote)
     }
 
     /// The lines that show the facts which the seen signs of `cause` depend on.
@@ -111,7 +111,7 @@ struct Suspect<'a> {
     cause: &'static Cause,
     /// That of its best sign.
     weight: Weight,
-    signs: Vec<(Weight, &'a Sighting)>,
+    signs: Vec<(Weight, &'a SignMatch)>,
 }
 
 impl Suspect<'_> {
@@ -129,8 +129,8 @@ impl Suspect<'_> {
 }
 
 /// Names the best supported cause; failing that, `unknown` if there are symptoms, else `none`.
-pub fn weigh(sightings: &Sightings) -> Diagnosis {
-    let mut seen = Seen::new(sightings);
+pub fn weigh(matches: &SignMatches) -> Diagnosis {
+    let mut seen = Seen::new(matches);
     let symptoms = seen.symptoms();
     let gravest = symptoms.first().map(|&(symptom, _)| symptom);
     seen.facts.extend(gravest.map(|_| TROUBLE));
@@ -151,11 +151,11 @@ pub fn weigh(sightings: &Sightings) -> Diagnosis {
     let mut suspects = seen.suspects();
     if let Some(root) = take_root(&mut suspects) {
         name_cause(&mut diagnosis, &root, &suspects);
-        let signs = root.signs.iter().map(|(_, sighting)| &sighting.quote);
+        let signs = root.signs.iter().map(|(_, matched)| &matched.quote);
         diagnosis.evidence = distinct(signs.chain(seen.context(root.cause)));
         let consequences = symptoms.iter().filter(|(symptom, _)| symptom.severity != Severity::Vague);
         diagnosis.noise.extend(consequences.map(|(symptom, quote)| noise(quote, &symptom.why)));
-    } else if gravest.is_some() || !sightings.any_text {
+    } else if gravest.is_some() || !matches.any_text {
         admit_ignorance(&mut diagnosis, gravest, tool);
         diagnosis.evidence = distinct(symptoms.iter().map(|&(_, quote)| quote));
         diagnosis.others = suspects.iter().map(Suspect::as_runner_up).collect();

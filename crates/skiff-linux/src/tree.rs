@@ -14,7 +14,23 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, SeekFrom, Timespec, Timestamps, X
 ///
 /// Files for which `immutable` holds, given their path below `from`, are hard-linked where that is possible.
 pub fn copy(from: &Path, to: &Path, immutable: &dyn Fn(&Path) -> bool) -> Result<()> {
-    Copier { root: from, immutable, copied: HashMap::new() }.entry(from, to)
+    Copier { root: from, immutable, wanted: None, copied: HashMap::new() }.entry(from, to)
+}
+
+/// Copies the `wanted` paths of `from` into the tree `to`, in place of what is there. Directories are merged, and
+/// one that is not wanted is left out with all that it holds. No symbolic link in `to` is followed.
+pub fn merge(from: &Path, to: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<()> {
+    Copier { root: from, immutable: &|_| false, wanted: Some(wanted), copied: HashMap::new() }.entry(from, to)
+}
+
+/// Removes a file or a directory tree, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs_err::symlink_metadata(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error.into()),
+        Ok(found) if found.is_dir() => Ok(fs_err::remove_dir_all(path)?),
+        Ok(_) => Ok(fs_err::remove_file(path)?),
+    }
 }
 
 /// Writes the files under `root` to disk, but for those that [`copy`] shared as `immutable`. Syncing the whole
@@ -49,24 +65,36 @@ fn publish_syncing(
     synced: &dyn Fn(&Path) -> bool,
 ) -> Result<()> {
     let unfinished = to.with_extension("new");
-    let clear = || drop(std::fs::remove_dir_all(&unfinished));
-    clear();
+    remove(&unfinished)?;
     copy(from, &unfinished, immutable)
         .and_then(|()| sync(&unfinished, synced))
         .and_then(|()| Ok(fs_err::rename(&unfinished, to)?))
-        .inspect_err(|_| clear())
+        .inspect_err(|_| {
+            // The first error says more, and the next try removes it too.
+            let _ = remove(&unfinished);
+        })
 }
 
 struct Copier<'a> {
     root: &'a Path,
     immutable: &'a dyn Fn(&Path) -> bool,
-    /// Where each file that has several names went.
-    copied: HashMap<u64, PathBuf>,
+    /// Set for a merge.
+    wanted: Option<&'a dyn Fn(&Path) -> bool>,
+    /// Where each file that has several names went, by its device and inode.
+    copied: HashMap<(u64, u64), PathBuf>,
 }
 
 impl Copier<'_> {
     fn entry(&mut self, from: &Path, to: &Path) -> Result<()> {
         let metadata = fs_err::symlink_metadata(from)?;
+        if let Some(wanted) = self.wanted.filter(|_| from != self.root) {
+            if !wanted(from.strip_prefix(self.root)?) {
+                return Ok(());
+            }
+            if !(metadata.is_dir() && std::fs::symlink_metadata(to).is_ok_and(|found| found.is_dir())) {
+                remove(to)?;
+            }
+        }
         if metadata.is_dir() {
             fs_err::create_dir_all(to)?;
             for child in fs_err::read_dir(from)? {
@@ -75,13 +103,13 @@ impl Copier<'_> {
             }
         } else if (self.immutable)(from.strip_prefix(self.root)?) && std::fs::hard_link(from, to).is_ok() {
             return Ok(());
-        } else if let Some(first) = self.copied.get(&metadata.ino()) {
+        } else if let Some(first) = self.copied.get(&(metadata.dev(), metadata.ino())) {
             return Ok(fs_err::hard_link(first, to)?);
         } else {
             leaf(from, to, &metadata)
                 .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
             if metadata.nlink() > 1 {
-                self.copied.insert(metadata.ino(), to.to_owned());
+                self.copied.insert((metadata.dev(), metadata.ino()), to.to_owned());
             }
         }
         attributes(from, to, &metadata)

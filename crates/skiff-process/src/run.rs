@@ -76,6 +76,28 @@ impl<'a> Runner<'a> {
         self.supervise(command.stdout(file.try_clone()?), Some(feed))
     }
 
+    /// Hands what the program prints to `read`, as it comes.
+    pub fn read_with(
+        self,
+        command: &mut Command,
+        read: impl FnOnce(&mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        let (reader, writer) = std::io::pipe()?;
+        let mut reader = std::io::BufReader::with_capacity(1 << 16, reader);
+        std::thread::scope(|scope| {
+            let running = scope.spawn(move || {
+                let ended = self.supervise(command.stdout(writer), None);
+                // The command holds the pipe's other end, which must close for the reader to finish.
+                command.stdout(Stdio::null());
+                ended
+            });
+            let consumed = read(&mut reader);
+            // Reading to the end lets the program finish, so that a failure of its own can be told from the reader's.
+            std::io::copy(&mut reader, &mut std::io::sink())?;
+            crate::parallel::join(running).and(consumed)
+        })
+    }
+
     /// What the program prints.
     pub fn output(self, command: &mut Command) -> Result<String> {
         self.converse(command, None)

@@ -1,24 +1,22 @@
 //! Waiting for a lock on a file, but not for ever.
 
 use std::fs::TryLockError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use skiff_process::deadline;
+use anyhow::{Context, Result};
+use skiff_process::Silent;
+use skiff_process::wait::{Look, Wait};
 
 const LIMIT: Duration = Duration::from_secs(900);
 
 /// Holds the lock until the file is closed.
 pub fn take(file: &fs_err::File) -> Result<()> {
-    let (start, path) = (Instant::now(), file.path().display());
-    loop {
-        match file.file().try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::WouldBlock) => {}
-            Err(TryLockError::Error(error)) => return Err(error).context(format!("cannot lock {path}")),
+    let path = file.path().display();
+    Wait::new(&Silent, LIMIT).poll(|| match file.file().try_lock() {
+        Ok(()) => Ok(Look::Done(())),
+        Err(TryLockError::WouldBlock) => {
+            Ok(Look::Pending(format!("another skiff to release the lock on {path}")))
         }
-        deadline::check().with_context(|| format!("another skiff holds the lock on {path}"))?;
-        ensure!(start.elapsed() < LIMIT, "another skiff has held the lock on {path} for {LIMIT:?}; end it");
-        std::thread::sleep(Duration::from_millis(10));
-    }
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {path}")),
+    })
 }

@@ -1,102 +1,163 @@
-//! What differs between providers before there is a cluster: the machine that runs the nodes, and how to reach it.
+//! What a provider offers before there is a cluster: the machine that runs the nodes, and how to reach it.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use skiff_process::Silent;
-use skiff_process::{Runner, SHORT};
+use anyhow::Result;
+use skiff_engine::Client;
 use skiff_spec::plan::ProviderKind;
 
-use crate::engine::{self, Engine};
-use crate::{Provider, Site};
+use crate::engine::EngineMachine;
+use crate::{ClusterRef, Provider};
 
-const NEEDS_LINUX: &str = "the native provider needs Linux; use --provider docker or podman";
+/// How providers differ. Code outside this crate looks here, and never at the provider's kind.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// Nodes are containers of an engine. It has an image store of its own, and other tools can list its nodes.
+    pub engine: bool,
+    /// Published ports are bound on the caller's machine with the caller's rights, so binding one is a true test.
+    pub binds_ports_as_caller: bool,
+    /// Published ports are bound by a daemon, which may take ones that the caller may not.
+    pub privileged_daemon: bool,
+    /// A running cluster can move to another directory, as a spare does when it is taken.
+    pub spares: bool,
+    /// The nodes share a disk, so [`crate::Files::link`] works.
+    pub shared_disk: bool,
+    /// Other clusters have addresses in the nodes' subnet too.
+    pub shared_network: bool,
+    /// The machine masquerades by destination alone, and so also what a node sends to another node's pods.
+    pub masquerading_bridge: bool,
+    /// A new node's containerd directory already has the preloaded images when the node first boots.
+    pub unpacks_images: bool,
+}
 
 /// Where a provider's nodes run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Machine(pub ProviderKind);
+pub trait Machine: Send + Sync {
+    /// The name to store, to show and to choose the provider by.
+    fn kind(&self) -> ProviderKind;
 
-impl Machine {
-    /// Whether nodes are the caller's own processes, with its files, network and rights.
-    pub fn is_callers(self) -> bool {
-        self.0 == ProviderKind::Native
-    }
+    fn capabilities(&self) -> Capabilities;
 
-    pub fn open(self, site: Site) -> Result<Box<dyn Provider>> {
-        match self.0 {
-            #[cfg(target_os = "linux")]
-            ProviderKind::Native => Ok(Box::new(crate::native::Native::open(site))),
-            #[cfg(not(target_os = "linux"))]
-            ProviderKind::Native => anyhow::bail!(NEEDS_LINUX),
-            engine => Ok(Box::new(Engine::open(engine, site)?)),
-        }
-    }
+    /// Does not contact the machine.
+    fn open(&self, cluster: ClusterRef) -> Result<Box<dyn Provider>>;
 
     /// Whether the provider's program is there, running or not.
-    pub fn is_installed(self) -> bool {
-        self.is_callers() || skiff_process::find(self.0.name()).is_some()
+    fn is_installed(&self) -> bool {
+        true
     }
 
     /// Succeeds if the machine answers, and runs Linux.
-    pub fn answers(self) -> Result<()> {
-        if !self.is_callers() {
-            return engine::architecture(self.0).map(drop);
-        }
-        ensure!(cfg!(target_os = "linux"), NEEDS_LINUX);
+    fn answers(&self) -> Result<()> {
         Ok(())
     }
 
-    /// The machine's address, if its loopback is not the caller's.
-    pub fn remote_address(self) -> Option<IpAddr> {
-        engine::remote_address(self.0)
+    /// Whether a cluster's directory has files that a provider like this one keeps.
+    fn has_files_in(&self, cluster_dir: &Path) -> bool;
+
+    /// The sorted names of the clusters whose nodes have that name in `label`, whoever made them.
+    fn clusters(&self, _label: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The machine's address, if ports that it publishes on loopback are out of the caller's reach.
+    fn remote_address(&self) -> Option<IpAddr> {
+        None
     }
 
     /// Where to publish a port that the caller wants on `address`, so that the caller can reach it.
-    pub fn reachable(self, address: IpAddr) -> IpAddr {
-        if !address.is_loopback() {
-            return address;
-        }
-        // Podman publishes by address translation, and the kernel lets only IPv4's loopback be translated.
-        let is_dead_end = self.0 == ProviderKind::Podman && address.is_ipv6();
-        self.remote_address().unwrap_or(if is_dead_end { Ipv4Addr::LOCALHOST.into() } else { address })
-    }
-
-    /// Whether ports are opened by a daemon, which may take ones that the caller may not.
-    pub fn has_privileged_daemon(self) -> bool {
-        self.0 == ProviderKind::Docker
+    fn reachable(&self, address: IpAddr) -> IpAddr {
+        address
     }
 
     /// The proxy variables that the provider's own configuration sets for containers.
-    pub fn proxies(self) -> BTreeMap<String, String> {
-        engine::client_proxies(self.0)
+    fn proxies(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
     }
 
     /// The platform that the user has made the provider's default, which nodes ignore.
-    pub fn default_platform(self) -> Option<String> {
-        let platform = std::env::var("DOCKER_DEFAULT_PLATFORM").ok();
-        platform.filter(|platform| self.0 == ProviderKind::Docker && !platform.is_empty())
+    fn default_platform(&self) -> Option<String> {
+        None
     }
 
     /// The directory, as [`Machine::run_skiff`] sees it, on the file system that holds the nodes' files.
-    pub fn storage(self, data: &Path) -> PathBuf {
-        if self.is_callers() { data.to_owned() } else { "/var".into() }
-    }
+    fn storage(&self, data: &Path) -> PathBuf;
 
     /// What `skiff ARGS` prints on the machine, in a process of its own with the rights that a node starts from.
-    pub fn run_skiff(self, cache: &Path, args: &[&str]) -> Result<String> {
-        if !self.is_callers() {
-            return engine::run_once(self.0, cache, args);
-        }
-        self.answers()?;
-        let program = std::env::current_exe().context("cannot find skiff's own file")?;
-        Runner::new(&Silent, SHORT).output(Command::new(program).args(args))
-    }
+    fn run_skiff(&self, cache: &Path, args: &[&str]) -> Result<String>;
 
     /// The provider's own account of itself, if it has one.
-    pub fn describe(self) -> Option<Result<String>> {
-        (!self.is_callers()).then(|| engine::describe(self.0))
+    fn describe(&self) -> Option<Result<String>> {
+        None
+    }
+}
+
+pub fn machine(kind: ProviderKind) -> &'static dyn Machine {
+    match kind {
+        #[cfg(target_os = "linux")]
+        ProviderKind::Native => &crate::native::NativeMachine,
+        #[cfg(not(target_os = "linux"))]
+        ProviderKind::Native => &NeedsLinux,
+        ProviderKind::Docker => &EngineMachine(Client::Docker),
+        ProviderKind::Podman => &EngineMachine(Client::Podman),
+    }
+}
+
+/// The machines that this operating system can have, the preferred one first.
+pub fn machines() -> impl Iterator<Item = &'static dyn Machine> + Clone {
+    let native = cfg!(target_os = "linux").then_some(ProviderKind::Native);
+    native.into_iter().chain([ProviderKind::Docker, ProviderKind::Podman]).map(machine)
+}
+
+/// Removes a directory of a cluster's, even where its files belong to the user's subordinate ids.
+pub fn remove_tree(dir: &Path) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    return crate::native::remove_tree(dir);
+    #[cfg(not(target_os = "linux"))]
+    match fs_err::remove_dir_all(dir) {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Stands for the native provider on other systems, and refuses everything.
+#[cfg(not(target_os = "linux"))]
+struct NeedsLinux;
+
+#[cfg(not(target_os = "linux"))]
+impl NeedsLinux {
+    fn refuse<T>() -> Result<T> {
+        anyhow::bail!("the native provider needs Linux; use --provider docker or podman")
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Machine for NeedsLinux {
+    fn kind(&self) -> ProviderKind {
+        ProviderKind::Native
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    fn open(&self, _: ClusterRef) -> Result<Box<dyn Provider>> {
+        Self::refuse()
+    }
+
+    fn answers(&self) -> Result<()> {
+        Self::refuse()
+    }
+
+    fn has_files_in(&self, _: &Path) -> bool {
+        false
+    }
+
+    fn storage(&self, data: &Path) -> PathBuf {
+        data.to_owned()
+    }
+
+    fn run_skiff(&self, _: &Path, _: &[&str]) -> Result<String> {
+        Self::refuse()
     }
 }

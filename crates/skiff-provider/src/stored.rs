@@ -1,7 +1,7 @@
 //! JSON files that carry a format version and are replaced in one step.
 
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -62,6 +62,15 @@ impl std::fmt::Display for NewerFormat {
             "{file} has format {format}, from a newer skiff; this one reads up to {known}, and has left it alone. Upgrade skiff"
         )
     }
+}
+
+/// The directories in `dir`; none if it does not exist.
+pub fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs_err::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?.collect::<Result<Vec<_>, _>>()?,
+    };
+    Ok(entries.iter().map(fs_err::DirEntry::path).filter(|path| path.is_dir()).collect())
 }
 
 /// Writes the directory that holds `path` to disk, without which a rename may not outlast a loss of power.

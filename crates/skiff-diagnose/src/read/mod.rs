@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 
 use self::archive::{PastLimit, Unpacker};
 use self::scan::Scanner;
-pub(crate) use self::scan::{Sighting, Sightings};
+pub(crate) use self::scan::{SignMatch, SignMatches};
 use crate::diagnosis::Diagnosis;
 use crate::text::printable;
 use crate::verdict;
@@ -56,7 +56,7 @@ impl Reader {
     }
 
     pub fn finish(self) -> Diagnosis {
-        Diagnosis { skipped: self.skipped, ..verdict::weigh(&self.scanner.sightings) }
+        Diagnosis { skipped: self.skipped, ..verdict::weigh(&self.scanner.matches) }
     }
 
     /// An input is an error only if it is past a limit or none of it can be read.

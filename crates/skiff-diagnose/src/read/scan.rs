@@ -28,11 +28,11 @@ struct Search {
     signs: Vec<&'static Sign>,
 }
 
-static FULL_SEARCH: LazyLock<Search> = LazyLock::new(|| Search::for_unseen(&Sightings::default()));
+static FULL_SEARCH: LazyLock<Search> = LazyLock::new(|| Search::for_unseen(&SignMatches::default()));
 
 impl Search {
-    fn for_unseen(sightings: &Sightings) -> Self {
-        let unseen = catalogue().signs().filter(|sign| sightings.of(sign).is_none());
+    fn for_unseen(matches: &SignMatches) -> Self {
+        let unseen = catalogue().signs().filter(|sign| matches.of(sign).is_none());
         let phrases = unseen.flat_map(|sign| sign.text.iter().map(move |text| (text, sign)));
         let (texts, signs) =
             phrases.map(|(text, sign)| (Squashed::of(text.as_bytes()).text().to_vec(), sign)).unzip();
@@ -42,7 +42,7 @@ impl Search {
 
 /// The first appearance of a sign.
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct SignMatch {
     pub quote: Quote,
     /// Counts up through the input.
     pub order: usize,
@@ -50,30 +50,30 @@ pub struct Sighting {
 }
 
 #[derive(Debug, Default)]
-pub struct Sightings {
-    by_key: Vec<Option<Sighting>>,
+pub struct SignMatches {
+    by_key: Vec<Option<SignMatch>>,
     total: usize,
     /// Whether the input held any text at all.
     pub any_text: bool,
 }
 
-impl Sightings {
+impl SignMatches {
     /// Present if `sign` appeared as often as it must.
-    pub fn of(&self, sign: &Sign) -> Option<&Sighting> {
+    pub fn of(&self, sign: &Sign) -> Option<&SignMatch> {
         self.by_key.get(sign.key.0)?.as_ref().filter(|seen| seen.count >= sign.times)
     }
 
     fn add(&mut self, sign: &Sign, quote: impl FnOnce() -> Quote) {
         self.by_key.resize(self.by_key.len().max(sign.key.0 + 1), None);
         self.total += 1;
-        let first = || Sighting { quote: quote(), order: self.total, count: 0 };
+        let first = || SignMatch { quote: quote(), order: self.total, count: 0 };
         self.by_key[sign.key.0].get_or_insert_with(first).count += 1;
     }
 }
 
 #[derive(Default)]
 pub struct Scanner {
-    pub sightings: Sightings,
+    pub matches: SignMatches,
     written: Vec<u8>,
     squashed: Squashed,
     /// Leaves out the signs that a long input has already shown, which are the ones that it keeps repeating.
@@ -100,35 +100,35 @@ impl Scanner {
             start = MARGIN;
             self.windows += 1;
             if self.windows >= NARROW_FROM && self.windows.is_power_of_two() {
-                self.narrowed = Some(Search::for_unseen(&self.sightings));
+                self.narrowed = Some(Search::for_unseen(&self.matches));
             }
         }
     }
 
     /// Records the signs whose phrases start in the `own` part of the window.
     fn scan_window(&mut self, file: &str, first_line: u64, own: Range<usize>) {
-        let Self { sightings, written, squashed, narrowed, .. } = self;
+        let Self { matches, written, squashed, narrowed, .. } = self;
         squashed.fill(written);
         let text = squashed.text();
-        sightings.any_text |= !text.is_empty();
+        matches.any_text |= !text.is_empty();
         let own = squashed.squashed_offset(written, own.start)..squashed.squashed_offset(written, own.end);
         let Search { phrases, signs } = narrowed.as_ref().unwrap_or(&FULL_SEARCH);
         let mut hits = Vec::new();
         phrases.find(text, |phrase, hit| {
-            if sightings.of(signs[phrase]).is_none() && own.contains(&hit.start) {
+            if matches.of(signs[phrase]).is_none() && own.contains(&hit.start) {
                 hits.push((hit, signs[phrase]));
             }
         });
         hits.sort_by_key(|(hit, _)| hit.start);
         for (hit, sign) in hits {
-            if sightings.of(sign).is_some() {
+            if matches.of(sign).is_some() {
                 continue;
             }
             let left = &text[hit.start.saturating_sub(CONTEXT)..hit.start];
             let right = &text[hit.end..text.len().min(hit.end + CONTEXT)];
             let end = || written.len().min(squashed.written_offset(written, hit.end - 1) + 1);
             if sign.fits(left, right, || &written[end()..]) {
-                sightings.add(sign, || {
+                matches.add(sign, || {
                     let start = squashed.written_offset(written, hit.start);
                     let line = first_line + line_ends(&written[..start]);
                     Quote { file: printable(file), line, text: quote(written, start..end()) }

@@ -47,6 +47,8 @@ fn labelled(label: &str, text: &str, most: usize) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use skiff_spec::Cause;
+
     use super::*;
 
     #[test]

@@ -1,26 +1,20 @@
-//! The images of a Docker or Podman engine, through its command line.
+//! The images of a Docker or Podman engine, by way of its client.
 
 mod usage;
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use skiff_process::Reporter;
+use skiff_engine::{Call, Client, Refusal};
+use skiff_process::{LONG, Reporter};
 
 pub use self::usage::IMAGE_CACHE_VOLUME;
 pub(crate) use self::usage::Stored;
 use crate::oci::{Archive, Platform};
 use crate::{Image, Reference, Store};
-use skiff_process::{LONG, Runner, SHORT};
 
-/// How engines say that they lack an image.
-const ABSENT: [&str; 3] = ["no such image", "image not known", "no such object"];
-
+/// The image store of an engine.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Engine {
-    program: String,
-}
+pub struct Engine(pub Client);
 
 /// An image that an engine has.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,39 +44,29 @@ impl EngineImage {
 
 impl std::fmt::Display for Engine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.program)
+        f.write_str(self.0.name())
     }
 }
 
 impl Engine {
     /// `program` is `docker` or `podman`.
     pub fn new(program: &str) -> Self {
-        Self { program: program.to_owned() }
+        Self(if program == Client::Podman.name() { Client::Podman } else { Client::Docker })
     }
 
     /// The engines whose command is on `PATH`, Docker first. They need not be running.
     pub fn installed() -> Vec<Self> {
-        ["docker", "podman"]
-            .into_iter()
-            .filter(|program| skiff_process::find(program).is_some())
-            .map(Self::new)
-            .collect()
+        Client::ALL.into_iter().filter(|client| client.is_installed()).map(Self).collect()
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(arguments).env_remove("DOCKER_DEFAULT_PLATFORM");
-        command
+    pub(crate) fn call<'a>(&self, arguments: &[&str], reporter: &'a dyn Reporter) -> Call<'a> {
+        self.0.call(arguments).interruptible(reporter)
     }
 
     /// The architecture of the machine that runs the containers, which need not be this one.
     pub fn architecture(&self, reporter: &dyn Reporter) -> Result<String> {
-        let question = match self.program.as_str() {
-            "podman" => ["info", "--format", "{{.Host.Arch}}"],
-            _ => ["version", "--format", "{{.Server.Arch}}"],
-        };
-        let answer = Runner::new(reporter, SHORT).output(&mut self.command(&question))?;
-        Ok(crate::oci::architecture(answer.trim()).to_owned())
+        reporter.check_interrupt()?;
+        self.0.architecture()
     }
 
     /// The image called `name`, if the engine has it. Never pulls.
@@ -95,15 +79,10 @@ impl Engine {
             os: Option<String>,
             repo_tags: Option<Vec<String>>,
         }
-        let answer =
-            match Runner::new(reporter, SHORT).output(&mut self.command(&["image", "inspect", "--", name])) {
-                Err(error) if ABSENT.iter().any(|sign| error.to_string().to_lowercase().contains(sign)) => {
-                    return Ok(None);
-                }
-                answer => answer?,
-            };
-        let found: Vec<Inspected> = serde_json::from_str(&answer)
-            .with_context(|| format!("cannot understand `{self} image inspect`"))?;
+        let found: Vec<Inspected> = match self.call(&["image", "inspect", "--", name], reporter).json() {
+            Err(error) if Refusal::Missing.is_in(&error) => return Ok(None),
+            found => found?,
+        };
         Ok(found.into_iter().next().map(|found| EngineImage {
             name: name.to_owned(),
             id: found.id,
@@ -127,29 +106,22 @@ impl Engine {
         let spool = store.spool()?;
         let file = tempfile::tempfile_in(&spool)?;
         reporter.detail(&format!("reading {} from {self}", image.name));
-        Runner::new(reporter, LONG).fill(&mut self.command(&["save", "--", &image.name]), &file)?;
+        self.call(&["save", "--", &image.name], reporter).deadline(LONG).fill(&file)?;
         Archive::open(file, architecture, &spool)
             .with_context(|| format!("cannot read what `{self} save` wrote"))
     }
 
     pub(crate) fn pull(&self, name: &str, architecture: &str, reporter: &dyn Reporter) -> Result<()> {
         let platform = format!("linux/{architecture}");
-        Runner::new(reporter, LONG).run(&mut self.command(&[
-            "pull",
-            "--quiet",
-            "--platform",
-            &platform,
-            "--",
-            name,
-        ]))
+        self.call(&["pull", "--quiet", "--platform", &platform, "--", name], reporter).deadline(LONG).run()
     }
 
     pub(crate) fn load(&self, image: &Image, reporter: &dyn Reporter) -> Result<()> {
-        Runner::new(reporter, LONG).feed(&mut self.command(&["load"]), &|to| image.write_archive(to))
+        self.call(&["load"], reporter).deadline(LONG).feed(&|to| image.write_archive(to))
     }
 
     pub(crate) fn tag(&self, id: &str, name: &str, reporter: &dyn Reporter) -> Result<()> {
-        Runner::new(reporter, SHORT).run(&mut self.command(&["tag", "--", id, name]))
+        self.call(&["tag", "--", id, name], reporter).run()
     }
 }
 

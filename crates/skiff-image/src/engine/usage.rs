@@ -5,7 +5,6 @@ use skiff_process::Reporter;
 
 use super::Engine;
 use crate::build::node_image_name;
-use skiff_process::{Runner, SHORT};
 
 /// The volume that an engine's nodes share as their pull-through cache.
 pub const IMAGE_CACHE_VOLUME: &str = "skiff-image-cache";
@@ -22,7 +21,7 @@ pub struct Stored {
 
 impl Engine {
     fn words(&self, arguments: &[&str], reporter: &dyn Reporter) -> Result<Vec<String>> {
-        let printed = Runner::new(reporter, SHORT).output(&mut self.command(arguments))?;
+        let printed = self.call(arguments, reporter).output()?;
         Ok(printed.split_whitespace().map(str::to_owned).collect())
     }
 
@@ -48,7 +47,7 @@ impl Engine {
     pub(crate) fn remove_node_image(&self, id: &str, reporter: &dyn Reporter) -> Result<()> {
         let tags = self.inspect(id, reporter)?.map(|image| image.tags).unwrap_or_default();
         let mut own = tags.iter().filter(|tag| tag.starts_with(&node_image_name("")));
-        own.try_for_each(|tag| self.words(&["rmi", "--", tag], reporter).map(drop))
+        own.try_for_each(|tag| self.call(&["rmi", "--", tag], reporter).run())
     }
 
     /// The size of the cache; none if it is empty, or if there is no image to look into it with.
@@ -59,7 +58,8 @@ impl Engine {
 
     pub(crate) fn clear_cache(&self, reporter: &dyn Reporter) -> Result<()> {
         // Renamed first, so that a node that is copying from it fails instead of missing files.
-        self.in_cache("rm -rf old; test ! -d v1 || mv v1 old; rm -rf old", reporter).map(drop)
+        self.in_cache("rm -rf old; test ! -d v1 || mv v1 old; rm -rf old", reporter)?;
+        Ok(())
     }
 
     /// Runs `script` in the volume, which may be on another machine, and returns the words that it prints.

@@ -6,14 +6,15 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use skiff_engine::Client;
 use skiff_process::LONG;
 use skiff_spec::layout::{self, DELETED_FILES};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::client::Client;
+use super::spec::ContainerSpec;
 
 /// What the engine or skiff mounts over, and so is not the container's own.
-const MOUNTED: [&str; 10] = [
+const MOUNTED: [&str; 9] = [
     "/dev",
     "/etc/hostname",
     "/etc/hosts",
@@ -21,7 +22,6 @@ const MOUNTED: [&str; 10] = [
     "/proc",
     "/run",
     "/sys",
-    "/tmp",
     "/var",
     layout::KIT_DIR,
 ];
@@ -30,17 +30,19 @@ const SYSTEM: [&str; 5] = ["/etc", "/kind", "/opt/cni", "/root", "/usr"];
 /// With more separate changes than this, one pass over the whole container is quicker.
 const MOST_COPIES: usize = 32;
 
-/// Writes a tar of the changes in `container`, with paths relative to its root, leaving out `mounts`.
-pub fn save<'a>(
+/// Writes a tar of the changes in `container`, with paths relative to its root, but for those to `skipped` paths.
+pub fn save(
     client: Client,
     container: &str,
-    mounts: impl Iterator<Item = &'a Path>,
+    spec: &ContainerSpec,
+    skipped: &BTreeSet<PathBuf>,
     to: &mut dyn Write,
 ) -> Result<()> {
-    let mounts: Vec<_> = mounts.chain(MOUNTED.map(Path::new)).collect();
-    let diff = client.call(["diff", container]).run()?;
-    let changed =
-        listed(&diff, "AC").filter(|path| !mounts.iter().any(|mount| path.starts_with(mount))).collect();
+    let mounts: Vec<_> = spec.mount_points().chain(MOUNTED.map(Path::new)).collect();
+    let is_wanted =
+        |path: &&Path| !skipped.contains(*path) && !mounts.iter().any(|mount| path.starts_with(mount));
+    let diff = client.call(["diff", container]).output()?;
+    let changed = listed(&diff, "AC").filter(is_wanted).collect();
     let roots = roots(&diff, &changed);
     let keeps_owners = |root: &&Path| !client.is_podman() || SYSTEM.iter().any(|dir| root.starts_with(dir));
     let mut archive = Builder::new(to);
@@ -53,7 +55,7 @@ pub fn save<'a>(
         let export = client.call(["export", container]).deadline(LONG);
         export.read_with(|tar| graft(tar, Path::new("/"), &changed, &mut archive))?;
     }
-    let deleted = listed(&diff, "D").filter(|path| !mounts.iter().any(|mount| path.starts_with(mount)));
+    let deleted = listed(&diff, "D").filter(is_wanted);
     let deleted: String = deleted.map(|path| format!("{}\n", path.display())).collect();
     if !deleted.is_empty() {
         let mut header = Header::new_gnu();

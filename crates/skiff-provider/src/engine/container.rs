@@ -1,21 +1,15 @@
 //! Finding containers by label, and reading what the engine says of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
-use skiff_spec::plan::{Naming, PortMapping, Protocol, ProviderKind, Role};
+use skiff_spec::plan::{Naming, PortMapping, Protocol, Role};
 
-use super::client::Client;
+use super::spec::ContainerSpec;
 use crate::{NodeInfo, NodeState};
-
-/// The sorted names of the engine's clusters whose containers have that name in `label`, whoever made them.
-pub fn clusters(kind: ProviderKind, label: &str) -> Result<Vec<String>> {
-    let containers = Container::with_label(Client { kind }, label)?;
-    let names: BTreeSet<_> = containers.iter().filter_map(|container| container.label(label)).collect();
-    Ok(names.into_iter().map(str::to_owned).collect())
-}
+use skiff_engine::Client;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -28,6 +22,15 @@ pub struct Container {
     config: Config,
     host_config: HostConfig,
     network_settings: NetworkSettings,
+    mounts: Option<Vec<MountPoint>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct MountPoint {
+    /// Absent from a bind mount.
+    name: Option<String>,
+    destination: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -76,7 +79,7 @@ struct Attachment {
 impl Container {
     /// The ids of all containers that match `label`, which is `NAME` or `NAME=VALUE`.
     pub fn ids_with_label(client: Client, label: &str) -> Result<Vec<String>> {
-        let ids = client.call(["ps", "--all", "--quiet", &format!("--filter=label={label}")]).run()?;
+        let ids = client.call(["ps", "--all", "--quiet", &format!("--filter=label={label}")]).output()?;
         Ok(ids.lines().map(str::to_owned).collect())
     }
 
@@ -101,6 +104,13 @@ impl Container {
         }
     }
 
+    /// The name of the volume at /var.
+    pub fn var_volume(&self) -> Result<&str> {
+        let mut mounts = self.mounts.iter().flatten();
+        let volume = mounts.find(|mount| mount.destination == "/var").and_then(|mount| mount.name.as_deref());
+        volume.with_context(|| format!("{} has no volume at /var", self.name()))
+    }
+
     /// The first network that it is attached to.
     pub fn network(&self) -> Option<&str> {
         self.network_settings.networks.as_ref()?.keys().next().map(String::as_str)
@@ -119,6 +129,11 @@ impl Container {
             name: self.name().to_owned(),
             role,
             state: self.state(),
+            // The two differ where a lost image was made again, and the cluster's record has the first.
+            image: match ContainerSpec::of(self) {
+                Ok(Some(spec)) => spec.image,
+                _ => self.image.clone(),
+            },
             addresses: addresses.filter_map(|address| address.parse().ok()).collect(),
             ports: self.ports(),
         }

@@ -1,8 +1,9 @@
-//! Moving files into and out of nodes as tar streams, since the engine may share no file system with the caller.
+//! Commands in nodes, and files moved as tar streams, since the engine may share no file system with the caller.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
+use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -11,49 +12,23 @@ use skiff_spec::layout;
 use tar::{Builder, Header, HeaderMode};
 
 use super::Engine;
-use crate::NodeFile;
-use crate::kit::Kit;
+use crate::{Exec, Files, NodeBinary, NodeFile, Terminal};
 
-/// Mounts that `cp` cannot see. They exist only while the node runs.
+/// Mounts that `cp` cannot see. They exist only while the node runs, and /tmp only in nodes that skiff 0.1 made.
 const IN_MEMORY: [&str; 2] = ["/run", "/tmp"];
 
-impl Engine {
-    /// Holds the kit for all of the cluster's containers, so that it is copied once.
-    pub(super) fn kit_volume(&self) -> String {
-        format!("{}-kit", self.prefix())
+impl Files for Engine {
+    fn command(&self, node: &str, exec: &Exec<'_>) -> Result<Command> {
+        let mut command = self.client.command();
+        command
+            .args(["exec", "--interactive"])
+            .args((exec.terminal == Terminal::Attached).then_some("--tty"));
+        command.arg("--").arg(node).args(exec.argv);
+        Ok(command)
     }
 
-    /// Fills the kit volume through `container`, unless it already holds this build of skiff.
-    pub(super) fn refresh_kit(&self, container: &str) -> Result<()> {
-        let kit = Kit::for_architecture(self.architecture()?, &self.site.cache)?;
-        let id = Some(kit.id);
-        if self.state()?.kit == id {
-            return Ok(());
-        }
-        self.update_state(|state| state.kit = None)?;
-        let copied = self.copy_in(container, layout::KIT_DIR, &|to| {
-            let mut archive = Builder::new(to);
-            archive.mode(HeaderMode::Deterministic);
-            archive.append_dir_all(".", &kit.dir)?;
-            Ok(archive.finish()?)
-        });
-        copied.context("cannot copy skiff into the nodes")?;
-        self.update_state(|state| state.kit = id)
-    }
-
-    /// Unpacks the tar that `write` produces under `dir`.
-    pub(super) fn copy_in(&self, container: &str, dir: &str, write: Feed<'_>) -> Result<()> {
-        let call = if IN_MEMORY.contains(&dir) {
-            self.client.call(["exec", "--interactive", container, "tar", "--extract", "--directory", dir])
-        } else {
-            // Podman would otherwise give every file to the container's user.
-            let keep_owners = self.client.is_podman().then_some("--archive=false");
-            self.client.call(["cp"]).args(keep_owners).args(["-", &format!("{container}:{dir}")])
-        };
-        call.feed(write)
-    }
-
-    pub(super) fn put_files(&self, node: &str, files: &[NodeFile]) -> Result<()> {
+    fn write_files(&self, node: &str, files: &[NodeFile]) -> Result<()> {
+        self.settle_replacement()?;
         // Podman unpacks into the one mount that holds the destination, so each mount gets its own archive.
         let mut by_mount: BTreeMap<&str, Vec<&NodeFile>> = BTreeMap::new();
         for file in files {
@@ -67,7 +42,8 @@ impl Engine {
         })
     }
 
-    pub(super) fn get_files(&self, node: &str, path: &Path, to: &mut dyn Write) -> Result<()> {
+    fn copy_out(&self, node: &str, path: &str, to: &mut dyn Write) -> Result<()> {
+        let path = Path::new(path);
         let call = match path.parent().zip(path.file_name()) {
             Some((dir, name)) if IN_MEMORY.iter().any(|mount| path.starts_with(mount)) => self
                 .client
@@ -76,6 +52,43 @@ impl Engine {
             _ => self.client.call(["cp", &format!("{node}:{}", path.display()), "-"]),
         };
         call.write_to(to).with_context(|| format!("cannot copy {} out of {node}", path.display()))
+    }
+}
+
+impl Engine {
+    /// Holds skiff for all of the cluster's containers, so that it is copied once.
+    pub(super) fn binary_volume(&self) -> String {
+        format!("{}-kit", self.prefix())
+    }
+
+    /// Fills the binary's volume through `container`, unless it already holds this build of skiff.
+    pub(super) fn refresh_binary(&self, container: &str) -> Result<()> {
+        let binary = NodeBinary::for_architecture(self.architecture()?, &self.cluster.cache)?;
+        let id = Some(binary.id);
+        if self.state()?.binary == id {
+            return Ok(());
+        }
+        self.update_state(|state| state.binary = None)?;
+        let copied = self.copy_in(container, layout::KIT_DIR, &|to| {
+            let mut archive = Builder::new(to);
+            archive.mode(HeaderMode::Deterministic);
+            archive.append_dir_all(".", &binary.dir)?;
+            Ok(archive.finish()?)
+        });
+        copied.context("cannot copy skiff into the nodes")?;
+        self.update_state(|state| state.binary = id)
+    }
+
+    /// Unpacks the tar that `write` produces under `dir`.
+    pub(super) fn copy_in(&self, container: &str, dir: &str, write: Feed<'_>) -> Result<()> {
+        let call = if IN_MEMORY.contains(&dir) {
+            self.client.call(["exec", "--interactive", container, "tar", "--extract", "--directory", dir])
+        } else {
+            // Podman would otherwise give every file to the container's user.
+            let keep_owners = self.client.is_podman().then_some("--archive=false");
+            self.client.call(["cp"]).args(keep_owners).args(["-", &format!("{container}:{dir}")])
+        };
+        call.feed(write)
     }
 }
 

@@ -2,12 +2,18 @@
 //!
 //! Each gets a tag of the cluster's own, so that removing or rebuilding the image under its usual name leaves it.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use skiff_process::Reporter;
+use skiff_spec::plan::Plan;
 
 use super::Engine;
-use crate::{ImageRequest, NodeImage, Provider};
+use super::snapshots::saved_nodes;
+use super::spec::ContainerSpec;
+use crate::{ImageRequest, Images, NodeImage};
 
 const REPOSITORY: &str = "localhost/skiff/in-use";
 
@@ -16,6 +22,38 @@ const REPOSITORY: &str = "localhost/skiff/in-use";
 struct Image {
     repo_tags: Option<Vec<String>>,
     repo_digests: Option<Vec<String>>,
+}
+
+impl Images for Engine {
+    fn ensure_image(&self, request: &ImageRequest, reporter: &dyn Reporter) -> Result<NodeImage> {
+        let (store, engine) =
+            (skiff_image::Store::new(&self.cluster.cache), skiff_image::Engine(self.client));
+        let image = store.resolve_in(&engine, &request.on(self.architecture()?), reporter)?;
+        Ok(NodeImage { name: image.name, id: image.id })
+    }
+
+    fn keep_images(&self, image: &NodeImage, reporter: &dyn Reporter) -> Result<()> {
+        let others: BTreeSet<_> = self.containers()?.into_iter().map(|node| node.image).collect();
+        for id in others.iter().filter(|id| **id != image.id) {
+            self.tag_image(id)?;
+        }
+        self.keep_image(image, reporter)
+    }
+
+    fn drop_unused_images(&self, wanted: &[NodeImage], saved: &[PathBuf]) -> Result<()> {
+        let mut used: Vec<_> = wanted.iter().map(|image| self.tag_of(&image.id)).collect();
+        for container in self.containers()? {
+            used.extend(ContainerSpec::of(&container)?.map(|spec| self.tag_of(&spec.image)));
+        }
+        for snapshot in saved {
+            used.extend(saved_nodes(snapshot)?.iter().map(|(spec, _)| self.tag_of(&spec.image)));
+        }
+        self.release_images(&used)
+    }
+
+    fn replace_image(&self, _: &Plan, node: &str, image: &NodeImage, reporter: &dyn Reporter) -> Result<()> {
+        self.replace_container(node, image, reporter)
+    }
 }
 
 impl Engine {
@@ -32,23 +70,25 @@ impl Engine {
         self.client.inspect("image", name)
     }
 
+    /// Gives the image the cluster's tag. False if the engine lacks it.
+    pub(super) fn tag_image(&self, id: &str) -> Result<bool> {
+        let Some(found) = self.image(id)? else { return Ok(false) };
+        let (tag, tags) = (self.tag_of(id), found.repo_tags.unwrap_or_default());
+        // An image that was pulled by its digest would be removed with the cluster's tag, its only one.
+        let by_digest = tags.is_empty() && found.repo_digests.is_some_and(|all| !all.is_empty());
+        if !by_digest && !tags.contains(&tag) {
+            self.client.call(["tag", id, &tag]).run()?;
+        }
+        Ok(true)
+    }
+
     /// Tags the image, and first gets it again if it was removed by force.
     pub(super) fn keep_image(&self, image: &NodeImage, reporter: &dyn Reporter) -> Result<()> {
         let tag = self.tag_of(&image.id);
-        let id = match self.image(&image.id)? {
-            Some(found) => {
-                let tags = found.repo_tags.unwrap_or_default();
-                // An image that was pulled by its digest would be removed with the cluster's tag, its only one.
-                let by_digest = tags.is_empty() && found.repo_digests.is_some_and(|all| !all.is_empty());
-                if by_digest || tags.contains(&tag) {
-                    return Ok(());
-                }
-                image.id.clone()
-            }
-            None if self.image(&tag)?.is_some() => return Ok(()),
-            None => self.obtain_again(image, reporter)?,
-        };
-        self.client.call(["tag", &id, &tag]).run().map(drop)
+        if self.tag_image(&image.id)? || self.image(&tag)?.is_some() {
+            return Ok(());
+        }
+        self.client.call(["tag", &self.obtain_again(image, reporter)?, &tag]).run()
     }
 
     fn obtain_again(&self, lost: &NodeImage, reporter: &dyn Reporter) -> Result<String> {
@@ -71,10 +111,14 @@ impl Engine {
         Ok(if self.image(id)?.is_some() { id.to_owned() } else { self.tag_of(id) })
     }
 
-    pub(super) fn release_images(&self) -> Result<()> {
-        let listed = self.client.call(["images", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]).run()?;
+    /// Removes the cluster's tags, but for those that are `kept`.
+    pub(super) fn release_images(&self, kept: &[String]) -> Result<()> {
+        let listed =
+            self.client.call(["images", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]).output()?;
         let prefix = self.tag_prefix();
-        for tag in listed.lines().filter(|tag| tag.starts_with(&prefix)) {
+        for tag in
+            listed.lines().filter(|tag| tag.starts_with(&prefix) && !kept.iter().any(|kept| kept == tag))
+        {
             // The engine refuses if this is the last tag of an image that another container uses.
             let _ = self.client.call(["rmi", tag]).run();
         }

@@ -7,13 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use ipnet::{IpNet, Ipv6Net};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde::Deserialize;
+use skiff_engine::{Client, Refusal};
 use skiff_process::Reporter;
 use skiff_spec::plan::{IpFamily, Networking};
 use skiff_spec::{Cause, Fault};
 
 use super::Engine;
-use super::client::Client;
-use super::refusal;
 
 const DOCKER_MTU_OPTION: &str = "com.docker.network.driver.mtu";
 const ETHERNET_MTU: u32 = 1500;
@@ -95,7 +94,7 @@ impl Network {
 impl Engine {
     /// The network that a new cluster joins.
     pub(super) fn chosen_network(&self) -> String {
-        let (prefix, default) = (&self.site.naming.network_variable_prefix, &self.site.naming.network);
+        let (prefix, default) = (&self.cluster.naming.network_variable_prefix, &self.cluster.naming.network);
         let variable = format!("{prefix}_{}_NETWORK", self.client.name().to_uppercase());
         std::env::var(variable).ok().filter(|name| !name.is_empty()).unwrap_or(default.into())
     }
@@ -132,23 +131,23 @@ impl Engine {
             return Ok(network);
         }
         let options = self.network_options(reporter)?;
-        let create = |ipv6: &[String]| match self
-            .client
-            .call(["network", "create", "--driver=bridge"])
-            .args(&options)
-            .args(ipv6)
-            .args(["--", name])
-            .run()
-        {
-            Err(error) if !refusal::says(&error, &["already exists"]) => Err(error),
-            _ => Ok(()),
+        let create = |ipv6: &[String]| {
+            let call = self.client.call(["network", "create", "--driver=bridge"]).args(&options).args(ipv6);
+            match call.args(["--", name]).run() {
+                Err(error) if Refusal::NameInUse.is_in(&error) => Ok(()),
+                created => created,
+            }
         };
-        let taken = |error: &anyhow::Error| refusal::says(error, &["overlap", "already used"]);
-        let mut attempts = (0..IPV6_CANDIDATES)
-            .filter(|_| !self.client.is_podman() || !kernel_lacks_ipv6())
-            .map(|attempt| create(&["--ipv6".into(), format!("--subnet={}", ipv6_subnet(name, attempt))]));
-        let dual_stack = attempts.find(|result| !result.as_ref().is_err_and(taken));
-        if !matches!(dual_stack, Some(Ok(()))) {
+        let has_ipv6 = || {
+            for attempt in 0..IPV6_CANDIDATES {
+                match create(&["--ipv6".into(), format!("--subnet={}", ipv6_subnet(name, attempt))]) {
+                    Err(error) if Refusal::SubnetInUse.is_in(&error) => {}
+                    created => return created.is_ok(),
+                }
+            }
+            false
+        };
+        if self.client.is_podman() && kernel_lacks_ipv6() || !has_ipv6() {
             create(&[])?;
             reporter.note(&format!("ipv6-unavailable: the network {name} has IPv4 only"));
         }

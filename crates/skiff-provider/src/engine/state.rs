@@ -17,8 +17,9 @@ pub const ENGINE_STATE: &str = "engine.json";
 #[serde(rename_all = "camelCase", default)]
 pub struct State {
     pub network: Option<String>,
-    /// Identifies the build of skiff that the kit volume holds.
-    pub kit: Option<String>,
+    /// Identifies the build of skiff that the binary's volume holds.
+    #[serde(rename = "kit")]
+    pub binary: Option<String>,
     /// Ports published after their node was made.
     pub ports: Vec<LatePort>,
     pub relays: Vec<Relay>,
@@ -27,6 +28,8 @@ pub struct State {
     pub restored: Option<Vec<String>>,
     /// Whether the nodes that a restore replaces are set aside, for it to go back to.
     pub keeps_replaced: bool,
+    /// The node that is being moved to another image.
+    pub replacing: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -48,7 +51,7 @@ impl Stored for State {
 
 impl Engine {
     pub(super) fn state_path(&self) -> PathBuf {
-        self.site.dir.join(ENGINE_STATE)
+        self.cluster.dir.join(ENGINE_STATE)
     }
 
     pub(super) fn state(&self) -> Result<State> {
@@ -59,7 +62,7 @@ impl Engine {
     pub(super) fn update_state(&self, change: impl FnOnce(&mut State)) -> Result<()> {
         let mut state = self.state()?;
         change(&mut state);
-        fs_err::create_dir_all(&self.site.dir)?;
+        fs_err::create_dir_all(&self.cluster.dir)?;
         state.store(&self.state_path())
     }
 }

@@ -8,6 +8,7 @@ use skiff_process::parallel::in_parallel;
 
 use super::Engine;
 use super::container::Container;
+use super::replace::NEXT;
 use super::state::LatePort;
 use crate::stored::Stored;
 
@@ -39,7 +40,7 @@ impl Undo {
 impl Engine {
     /// Makes the next restore set the present nodes aside.
     pub(super) fn keep_nodes(&self, saved: &Path) -> Result<()> {
-        let containers = self.settle_restore()?.into_iter().map(|node| node.id).collect();
+        let containers = self.settle()?.into_iter().map(|node| node.id).collect();
         self.remove_replaced()?;
         fs_err::create_dir_all(saved)?;
         Undo { containers, ports: self.state()?.ports }.store(&saved.join(UNDO))?;
@@ -47,7 +48,7 @@ impl Engine {
     }
 
     pub(super) fn go_back(&self, undo: Undo) -> Result<()> {
-        self.settle_restore()?;
+        self.settle()?;
         let (old, new): (Vec<_>, Vec<_>) =
             self.containers()?.into_iter().partition(|container| undo.containers.contains(&container.id));
         // After the engine's own `prune`, the restored nodes are the only whole cluster.
@@ -68,8 +69,9 @@ impl Engine {
     }
 
     /// Ends a restore, also an interrupted one: swaps its nodes in if all were complete, and else discards them.
-    /// Returns the nodes that remain.
-    pub(super) fn settle_restore(&self) -> Result<Vec<Container>> {
+    /// Ends the move of a node to another image likewise. Returns the nodes that remain.
+    pub(super) fn settle(&self) -> Result<Vec<Container>> {
+        self.settle_replacement()?;
         let (containers, state) = (self.containers()?, self.state()?);
         let staged = marked(&containers, STAGED);
         if staged.is_empty() && state.restored.is_none() {
@@ -93,13 +95,13 @@ impl Engine {
     /// Changes the end of the names of the containers of `nodes`.
     fn rename(&self, nodes: &[&str], from: &str, to: &str) -> Result<()> {
         in_parallel(nodes, |node| {
-            self.client.call(["rename", &format!("{node}{from}"), &format!("{node}{to}")]).run().map(drop)
+            self.client.call(["rename", &format!("{node}{from}"), &format!("{node}{to}")]).run()
         })
     }
 }
 
 pub fn is_node(container: &Container) -> bool {
-    ![STAGED, REPLACED].iter().any(|mark| container.name().ends_with(mark))
+    ![STAGED, REPLACED, NEXT].iter().any(|mark| container.name().ends_with(mark))
 }
 
 /// The nodes that have a container whose name ends in `mark`.

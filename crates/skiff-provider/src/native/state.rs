@@ -1,6 +1,7 @@
 //! The native provider's files, under `native/` in the cluster's directory.
+//!
+//! On disk and in `ps`, the supervisor is called `keeper`, and a node's copy of skiff `kit`.
 
-use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -11,13 +12,18 @@ use skiff_linux::cgroup::Group;
 use skiff_linux::process::Identity;
 use skiff_spec::plan::{IpFamily, NodePlan, PortMapping};
 
-use crate::stored::Stored;
+use crate::NodeImage;
+use crate::stored::{Stored, subdirectories};
 
 #[derive(Debug, Clone)]
 pub struct ClusterDir(pub PathBuf);
 
 impl ClusterDir {
-    /// The keeper's own. It works in that directory, and so still finds it when a spare has become a cluster.
+    pub fn under(cluster_dir: &Path) -> Self {
+        Self(cluster_dir.join("native"))
+    }
+
+    /// The supervisor's own. It works in that directory, and so still finds it when a spare has become a cluster.
     pub fn current() -> Result<Self> {
         Ok(Self(std::env::current_dir().context("the cluster's directory has gone")?))
     }
@@ -26,16 +32,16 @@ impl ClusterDir {
         self.0.join("network.json")
     }
 
-    pub fn keeper(&self) -> PathBuf {
+    pub fn supervisor(&self) -> PathBuf {
         self.0.join("keeper.json")
     }
 
-    /// Locked for as long as a keeper runs.
-    pub fn keeper_lock(&self) -> PathBuf {
+    /// Locked for as long as a supervisor runs.
+    pub fn supervisor_lock(&self) -> PathBuf {
         self.0.join("keeper.lock")
     }
 
-    pub fn keeper_log(&self) -> PathBuf {
+    pub fn supervisor_log(&self) -> PathBuf {
         self.0.join("keeper.log")
     }
 
@@ -52,18 +58,23 @@ impl ClusterDir {
         NodeDir(self.nodes_dir().join(name))
     }
 
+    /// Where a node is built again over another image, before it takes the place of the present one.
+    pub fn staged_node(&self, name: &str) -> NodeDir {
+        NodeDir(self.0.join("staged").join(name))
+    }
+
     /// The nodes that have a record, in the order of their numbers.
     pub fn nodes(&self) -> Result<Vec<(NodeDir, Node)>> {
         let mut nodes = Vec::new();
-        for dir in self.node_dirs() {
+        for dir in self.node_dirs()? {
             nodes.extend(Node::load(&dir.record())?.map(|node| (dir, node)));
         }
         nodes.sort_by_key(|(_, node)| node.number);
         Ok(nodes)
     }
 
-    pub fn node_dirs(&self) -> impl Iterator<Item = NodeDir> {
-        std::fs::read_dir(self.nodes_dir()).into_iter().flatten().flatten().map(|entry| NodeDir(entry.path()))
+    pub fn node_dirs(&self) -> Result<Vec<NodeDir>> {
+        Ok(subdirectories(&self.nodes_dir())?.into_iter().map(NodeDir).collect())
     }
 }
 
@@ -83,7 +94,7 @@ impl NodeDir {
         self.0.join("console.log")
     }
 
-    pub fn kit(&self) -> PathBuf {
+    pub fn binary(&self) -> PathBuf {
         self.0.join("kit")
     }
 
@@ -103,13 +114,16 @@ impl NodeDir {
 
     /// The tree under the node's root: the cluster's own copy of the image, which an older cluster gets at its next start.
     pub fn image(&self, node: &Node) -> PathBuf {
-        let own = self.0.ancestors().nth(2).map(|cluster| ClusterDir(cluster.into()).image(node.image_id()));
+        let own = self.0.ancestors().nth(2).map(|cluster| ClusterDir(cluster.into()).image(node.image().id));
         own.filter(|own| own.exists()).unwrap_or_else(|| node.image_root.clone())
     }
 
-    /// The node's first process, if it runs.
+    /// The node's first process, if it runs. A damaged record counts as none, so that the node can be deleted.
     pub fn running(&self) -> Option<Running> {
-        Running::load(&self.process()).ok().flatten().filter(|running| running.init.is_alive())
+        match Running::load(&self.process()) {
+            Ok(Some(running)) if running.init.is_alive() => Some(running),
+            _ => None,
+        }
     }
 }
 
@@ -120,7 +134,7 @@ pub struct Node {
     /// The last part of its addresses.
     pub number: u8,
     pub image_name: String,
-    /// Where the cache had the image when the node was made: `images/ID/rootfs`.
+    /// Where the cache had the image when the node got it: `images/ID/rootfs`.
     pub image_root: PathBuf,
     /// Ports added since the node was made.
     pub published: Vec<PortMapping>,
@@ -135,8 +149,9 @@ impl Node {
     /// Load balancers take their addresses from above this.
     pub const LAST_NUMBER: u8 = 127;
 
-    pub fn image_id(&self) -> &OsStr {
-        self.image_root.parent().and_then(Path::file_name).unwrap_or_default()
+    pub fn image(&self) -> NodeImage {
+        let id = self.image_root.parent().and_then(Path::file_name).unwrap_or_default();
+        NodeImage { name: self.image_name.clone(), id: id.display().to_string() }
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &PortMapping> {
@@ -154,17 +169,17 @@ impl Stored for Running {
     const FORMAT: u64 = 1;
 }
 
-/// What a keeper holds. It is written before each thing is made, so that it can always be undone.
+/// What a supervisor holds. It is written before each thing is made, so that it can always be undone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Keeper {
+pub struct Supervisor {
     pub process: Identity,
     pub cgroup: Option<Group>,
     /// The name and index of the host's end of the veth pair.
     pub host_link: Option<(String, u32)>,
 }
 
-impl Stored for Keeper {
+impl Stored for Supervisor {
     const FORMAT: u64 = 1;
 }
 
@@ -174,7 +189,7 @@ pub struct Network {
     pub family: IpFamily,
     /// The pod and service ranges, which never leave the cluster.
     pub inner_ranges: Vec<IpNet>,
-    /// A /24. The keeper chooses it, and keeps it for as long as no host route claims it.
+    /// A /24. The supervisor chooses it, and keeps it for as long as no host route claims it.
     pub subnet: Ipv4Net,
     pub host_access: Option<Ipv4Addr>,
     /// Loopback services of the host that nodes reach at the gateway, on the same port.

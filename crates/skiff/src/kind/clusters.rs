@@ -6,8 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use skiff_cluster::{Cluster, Home, Phase, Record};
-use skiff_provider::engine::{self, Engine};
-use skiff_provider::{Provider, Site};
+use skiff_provider::{ClusterRef, Provider, machine};
 use skiff_spec::plan::ProviderKind;
 
 use crate::context::{Context, provider_named};
@@ -52,7 +51,7 @@ impl<'a> Clusters<'a> {
         let provider = chosen_provider(context)?;
         let mut labelled = Vec::new();
         for kind in ENGINES.into_iter().filter(|&kind| provider.is_none_or(|chosen| chosen == kind)) {
-            match engine::clusters(kind, &Face::Kind.naming("").cluster_label) {
+            match machine(kind).clusters(&Face::Kind.naming("").cluster_label) {
                 Ok(names) => labelled.push((kind, names)),
                 Err(error) if provider.is_some() => return Err(error),
                 Err(error) => context.reporter().debug(1, &format!("{error:#}")),
@@ -83,8 +82,8 @@ impl<'a> Clusters<'a> {
             return Ok(None);
         };
         let (dir, cache) = (self.home.cluster_dir(name)?, self.home.cache_dir().to_owned());
-        let site = Site { name: name.to_owned(), naming: Face::Kind.naming(name), dir, cache };
-        Ok(Some(Found::Labelled(kind, Box::new(Engine::open(kind, site)?))))
+        let cluster = ClusterRef { name: name.to_owned(), naming: Face::Kind.naming(name), dir, cache };
+        Ok(Some(Found::Labelled(kind, machine(kind).open(cluster)?)))
     }
 
     /// The names of its nodes; empty for a cluster that does not exist.

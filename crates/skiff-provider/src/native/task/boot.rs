@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,7 +26,7 @@ use crate::stored::Stored;
 const HOST: &str = "/run/host";
 const HARDENED: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 
-/// What the keeper tells a node that it starts.
+/// What the supervisor tells a node that it starts.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Boot {
     pub cgroup: Option<Group>,
@@ -38,7 +39,7 @@ pub struct Boot {
 /// Runs `skiff native boot`.
 pub fn node(dir: &NodeDir) -> Result<Infallible> {
     die_with_parent()?;
-    let boot: Boot = serde_json::from_reader(std::io::stdin()).context("the keeper has gone")?;
+    let boot: Boot = serde_json::from_reader(std::io::stdin()).context("the supervisor has gone")?;
     let node = Node::require(&dir.record())?;
     boot.cgroup.iter().try_for_each(Group::join)?;
     let hierarchies = Group::own()?;
@@ -88,7 +89,7 @@ pub fn unpacker(dir: &NodeDir) -> Result<Infallible> {
 fn enter_root(dir: &NodeDir, node: &Node) -> Result<()> {
     rustix::process::umask(0o022.into());
     mount::propagate(Path::new("/"), mount::Propagation::DOWNSTREAM)?;
-    let kit = on_host(&fs_err::canonicalize(dir.kit())?);
+    let binary = on_host(&fs_err::canonicalize(dir.binary())?);
     let root = storage::assemble(dir, node)?;
     mount::new("tmpfs", &root.join("run"), MountFlags::NOSUID, "mode=755")?;
     mount::pivot(&root, HOST)?;
@@ -98,10 +99,12 @@ fn enter_root(dir: &NodeDir, node: &Node) -> Result<()> {
     mount::new("sysfs", sys, HARDENED, "")
         .or_else(|_| mount::new("sysfs", sys, HARDENED | MountFlags::RDONLY, ""))?;
     mount::set_read_only(sys, true)?;
-    mount::new("tmpfs", Path::new("/tmp"), MountFlags::NOSUID, "mode=1777")?;
+    // It stays on disk, so that volumes in it outlast a stop. An image that a user unpacked may have lost its mode.
+    fs_err::create_dir_all("/tmp")?;
+    fs_err::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;
     fs_err::create_dir("/run/lock")?;
     devices::populate(&on_host(Path::new("/dev")))?;
-    storage::bind_read_only(&kit, Path::new(layout::KIT_DIR))
+    storage::bind_read_only(&binary, Path::new(layout::KIT_DIR))
 }
 
 fn become_skiff(role: &str) -> Result<Infallible> {

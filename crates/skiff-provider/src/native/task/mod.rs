@@ -4,23 +4,23 @@ mod boot;
 mod devices;
 mod enter;
 mod files;
+mod replace;
 mod storage;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitCode, Stdio};
-use std::sync::mpsc;
+use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
-use skiff_linux::process::{Identity, Signal, die_with_parent};
+use anyhow::{Context, Result, anyhow, bail};
+use skiff_linux::process::die_with_parent;
 use skiff_linux::user;
-use skiff_process::deadline;
+use skiff_process::{LONG, RunError, Runner, Silent};
 
 pub use self::boot::Boot;
-use super::keeper;
 use super::state::NodeDir;
+use super::supervisor;
 use crate::NodeFile;
 
 /// Runs the task that `args` name, in this process.
@@ -29,9 +29,9 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
     let node = |dir: &OsString| NodeDir(dir.into());
     match (task.to_str().unwrap_or_default(), args) {
         ("keeper", [dir, cache, cgroup]) => {
-            keeper::run(dir.as_ref(), cache.as_ref(), &cgroup.to_string_lossy())?
+            supervisor::run(dir.as_ref(), cache.as_ref(), &cgroup.to_string_lossy())?
         }
-        ("pasta", [cluster, argv @ ..]) => match keeper::pasta::exec(cluster.as_ref(), argv)? {},
+        ("pasta", [cluster, argv @ ..]) => match supervisor::pasta::exec(cluster.as_ref(), argv)? {},
         ("boot", [dir]) => match boot::node(&node(dir))? {},
         ("unpack", [dir]) => match boot::unpacker(&node(dir))? {},
         ("enter", [dir, argv @ ..]) => return enter::run(&node(dir), argv),
@@ -40,6 +40,7 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
             die_with_parent()?;
             match (task, args) {
                 ("make", [dir]) => storage::make(&node(dir))?,
+                ("replace", [old, new]) => replace::run(&node(old), &node(new))?,
                 ("write", [dir]) => files::write(&node(dir))?,
                 ("read", [dir, path]) => files::read(&node(dir), path.as_ref())?,
                 ("copy", [from, to]) => storage::copy(from.as_ref(), to.as_ref())?,
@@ -60,56 +61,43 @@ pub fn command(task: &str) -> Command {
     command
 }
 
-fn spawn(command: &mut Command) -> Result<Child> {
-    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot start a process")
+fn runner() -> Runner<'static> {
+    Runner::new(&Silent, LONG)
 }
 
-/// Waits for a task and returns its output. The command's deadline kills it.
-fn finish(child: Child) -> Result<String> {
-    let task = Identity::of(child.id());
-    let (ended, has_ended) = mpsc::channel::<()>();
-    if let Some((task, left)) = task.zip(deadline::remaining()) {
-        std::thread::Builder::new().spawn(move || {
-            if has_ended.recv_timeout(left) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let _ = task.signal(Signal::KILL);
-            }
-        })?;
+/// A task's own message says all that there is to say.
+fn unwrapped(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(RunError::Failed { stderr, .. }) if !stderr.is_empty() => anyhow!("{stderr}"),
+        _ => error,
     }
-    let output = child.wait_with_output()?;
-    drop(ended);
-    if !output.status.success() {
-        deadline::check()?;
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{}",
-        if complaint.is_empty() { output.status.to_string() } else { complaint.trim().to_owned() }
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn run(task: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+    runner().run(command(task).args(args)).map_err(unwrapped)
 }
 
 /// Makes a node's storage. Returns remarks on how, one to a line.
 pub fn make(node: &NodeDir) -> Result<String> {
-    finish(spawn(command("make").arg(&node.0))?)
+    runner().output(command("make").arg(&node.0)).map_err(unwrapped)
+}
+
+/// Fills `new`, which has a record that names another image, from the stopped node `old`.
+pub fn replace(old: &NodeDir, new: &NodeDir) -> Result<()> {
+    run("replace", [&old.0, &new.0])
 }
 
 pub fn write(node: &NodeDir, files: &[NodeFile]) -> Result<()> {
-    let mut child = spawn(command("write").arg(&node.0).stdin(Stdio::piped()))?;
-    let sent = serde_json::to_writer(
-        std::io::BufWriter::new(child.stdin.take().context("the task has no input")?),
-        files,
-    );
-    finish(child)?;
-    Ok(sent?)
+    let json = serde_json::to_vec(files)?;
+    runner().feed(command("write").arg(&node.0), &|input| Ok(input.write_all(&json)?)).map_err(unwrapped)
 }
 
 pub fn read(node: &NodeDir, path: &str, to: &mut dyn Write) -> Result<()> {
-    let mut child = spawn(command("read").arg(&node.0).arg(path))?;
-    let copied = std::io::copy(&mut child.stdout.take().context("the task has no output")?, to);
-    let finished = finish(child);
-    copied?;
-    finished.map(drop)
+    let copied = runner().read_with(command("read").arg(&node.0).arg(path), |output| {
+        std::io::copy(output, to)?;
+        Ok(())
+    });
+    copied.map_err(unwrapped)
 }
 
 pub fn enter(node: &NodeDir, argv: &[&str]) -> Command {
@@ -120,7 +108,7 @@ pub fn enter(node: &NodeDir, argv: &[&str]) -> Command {
 
 /// Copies a directory of stopped nodes.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    finish(spawn(command("copy").args([from, to]))?).map(drop)
+    run("copy", [from, to])
 }
 
 /// Removes a tree, if it is there, even where its files belong to the user's subordinate ids.
@@ -128,15 +116,15 @@ pub fn remove(path: &Path) -> Result<()> {
     if std::fs::remove_dir_all(path).is_ok() || !path.exists() {
         return Ok(());
     }
-    finish(spawn(command("remove").arg(path))?).map(drop)
+    run("remove", [path])
 }
 
 /// As [`copy`], with every file shared.
 pub fn link(from: &Path, to: &Path) -> Result<()> {
-    finish(spawn(command("link").args([from, to]))?).map(drop)
+    run("link", [from, to])
 }
 
 /// Gives `to` the files of the image at `from`, all of them or none.
 pub fn share(from: &Path, to: &Path) -> Result<()> {
-    finish(spawn(command("share").args([from, to]))?).map(drop)
+    run("share", [from, to])
 }

@@ -1,5 +1,6 @@
 //! A node's files: a root over its image, and a `/var` of its own.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use skiff_spec::plan::Role;
 use crate::native::state::{Node, NodeDir};
 use crate::stored::Stored;
 
-const CONTAINERD: &str = "lib/containerd";
+pub const CONTAINERD: &str = "lib/containerd";
 const BLOBS: &str = "io.containerd.content.v1.content/blobs";
 const LAYERS: &str = "io.containerd.snapshotter.v1.overlayfs/snapshots";
 
@@ -52,21 +53,26 @@ pub fn make(dir: &NodeDir) -> Result<()> {
     tree::copy(&image.join("var"), &dir.var(), &|path| {
         path.strip_prefix(CONTAINERD).is_ok_and(is_image_data)
     })?;
-    if let Err(refusal) = mount::try_overlay(&dir.0) {
-        println!("copying the node image, since no overlay can be had: {refusal:#}");
-        return copy_root(&image, &dir.root());
-    }
-    fs_err::create_dir_all(dir.overlay().join("upper"))?;
-    // This is the mode of the node's root, whatever the user's umask.
-    fs_err::set_permissions(
-        dir.overlay().join("upper"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o755),
-    )?;
+    let is_overlay = make_root(dir, &image)?;
     let has_archives = image.join(layout::IMAGE_ARCHIVES.trim_start_matches('/')).exists();
-    if has_archives && node.plan.role != Role::LoadBalancer {
+    if is_overlay && has_archives && node.plan.role != Role::LoadBalancer {
         share_unpacked_images(dir, &node)?;
     }
     Ok(())
+}
+
+/// Gives the node an empty overlay over `image` and returns true, or else a copy of the image.
+pub fn make_root(dir: &NodeDir, image: &Path) -> Result<bool> {
+    if let Err(refusal) = mount::try_overlay(&dir.0) {
+        println!("copying the node image, since no overlay can be had: {refusal:#}");
+        copy_root(image, &dir.root())?;
+        return Ok(false);
+    }
+    let upper = dir.overlay().join("upper");
+    fs_err::create_dir_all(&upper)?;
+    // This is the mode of the node's root, whatever the user's umask.
+    fs_err::set_permissions(upper, PermissionsExt::from_mode(0o755))?;
+    Ok(true)
 }
 
 /// Copies an image but for `/var` and the archives, which are mounted.
@@ -93,7 +99,7 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
         if !seed.exists() {
             namespace::on_thread(|| {
                 namespace::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWNET)?;
-                super::finish(super::spawn(super::command("unpack").arg(&dir.0))?)
+                super::run("unpack", [&dir.0])
             })?;
             return tree::publish(&own, &seed, &is_image_data);
         }

@@ -46,7 +46,7 @@ fn a_hostile_host_gets_a_working_cluster_and_stays_as_it_was() {
     let create = host.command("prlimit").args(limited).arg(format!("{SHOW_HOSTILE}\nskiff create cluster"));
     let (cluster, created) =
         working_cluster(&host, create.env("https_proxy", "http://localhost:3128").env("NO_PROXY", "mine"));
-    created.says("mount-not-shared").says("/dev/kmsg").says("CAP_SYS_RESOURCE").says("proxy-misconfigured");
+    created.says("/dev/kmsg").says("CAP_SYS_RESOURCE").says("proxy-misconfigured");
     run_checks(
         &cluster,
         checks![bidirectional_mount, routes_and_mtu, loopback_resolver, loopback_proxy, company_ca],

@@ -16,6 +16,6 @@ pub fn share_lock(lock: &Arc<File>) {
 }
 
 /// The oldest lock that is still held. A later one is a spare's, which is on no engine.
-pub(super) fn current() -> Option<Arc<File>> {
+pub(crate) fn current() -> Option<Arc<File>> {
     LOCKS.lock().unwrap_or_else(PoisonError::into_inner).iter().find_map(Weak::upgrade)
 }

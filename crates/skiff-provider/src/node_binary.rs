@@ -21,40 +21,41 @@ const KEEP_FOR: Duration = Duration::from_secs(3600);
 
 /// A directory that belongs at `/skiff` in a node.
 #[derive(Debug, Clone)]
-pub struct Kit {
+pub struct NodeBinary {
     pub dir: PathBuf,
     /// Changes whenever the executable does.
     pub id: String,
 }
 
-impl Kit {
-    /// The kit for nodes of `architecture`, such as `amd64`, made in `cache` if it is not there.
+impl NodeBinary {
+    /// The directory for nodes of `architecture`, such as `amd64`, made in `cache` if it is not there.
     pub fn for_architecture(architecture: &str, cache: &Path) -> Result<Self> {
         let (source, is_self) = source(architecture)?;
         let id = identify(&source)?;
-        let kits = cache.join("kits");
-        let dir = kits.join(&id);
+        let all = cache.join("kits");
+        let dir = all.join(&id);
         if dir.exists() {
             let _ = std::fs::File::open(&dir).and_then(|dir| dir.set_modified(std::time::SystemTime::now()));
             return Ok(Self { dir, id });
         }
-        fs_err::create_dir_all(&kits)?;
-        forget_old(&kits);
-        let staging = tempfile::tempdir_in(&kits)?;
+        fs_err::create_dir_all(&all)?;
+        // Another run may be removing the same ones.
+        let _ = forget_old(&all);
+        let staging = tempfile::tempdir_in(&all)?;
         assemble(&source, is_self, architecture, staging.path())
             .with_context(|| format!("cannot prepare {} for nodes", source.display()))?;
-        // Another run may have made the same kit meanwhile.
+        // Another run may have made the same directory meanwhile.
         fs_err::rename(staging.path(), &dir)
             .or_else(|error| if dir.exists() { Ok(()) } else { Err(error) })?;
         Ok(Self { dir, id })
     }
 
-    /// The [`Kit::id`] that [`Kit::for_architecture`] would give.
+    /// The [`NodeBinary::id`] that [`NodeBinary::for_architecture`] would give.
     pub fn id_for(architecture: &str) -> Result<String> {
         identify(&source(architecture)?.0)
     }
 
-    /// Makes `dir` a copy of the kit, with hard links where it can, unless it is one.
+    /// Makes `dir` a copy of this one, with hard links where it can, unless it is one.
     #[cfg(target_os = "linux")]
     pub fn place_at(&self, dir: &Path) -> Result<()> {
         let marker = dir.join(&self.id);
@@ -66,7 +67,7 @@ impl Kit {
         Ok(())
     }
 
-    /// Appends the kit as the directory `skiff/`, owned by root.
+    /// Appends it as the directory `skiff/`, owned by root.
     pub fn append_to<W: Write>(&self, archive: &mut tar::Builder<W>) -> Result<()> {
         archive.mode(tar::HeaderMode::Deterministic);
         // Engines reject sparse entries.
@@ -154,12 +155,13 @@ fn soname(library: &[u8]) -> Option<&str> {
     common.dynsyms_strs?.get(usize::try_from(entry.d_val()).ok()?).ok()
 }
 
-/// Nodes have their own copies, so a kit is needed only while one starts.
-fn forget_old(kits: &Path) {
-    for kit in std::fs::read_dir(kits).into_iter().flatten().flatten() {
-        let age = kit.metadata().and_then(|stat| stat.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > KEEP_FOR) {
-            let _ = std::fs::remove_dir_all(kit.path());
+/// Nodes have their own copies, so one in the cache is needed only while a node starts.
+fn forget_old(all: &Path) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(all)? {
+        let entry = entry?;
+        if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEEP_FOR) {
+            std::fs::remove_dir_all(entry.path())?;
         }
     }
+    Ok(())
 }

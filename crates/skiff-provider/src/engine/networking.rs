@@ -1,4 +1,4 @@
-//! Traffic that a container's own options cannot carry: late ports, relays, host access and the host's names.
+//! The nodes' network, and the traffic that a container's options cannot carry: late ports, relays, host access and the host's names.
 //!
 //! Late ports, relays and the resolver are helper containers that run skiff. They hold no state, so they are
 //! removed when the cluster stops and made again when it starts.
@@ -6,16 +6,18 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use skiff_process::Reporter;
 use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
-use skiff_spec::plan::{PortMapping, Protocol};
+use skiff_spec::plan::{Plan, PortMapping, Protocol};
 
 use super::Engine;
-use super::blueprint::{bind_option, publish_option};
 use super::container::Container;
 use super::network::Network;
+use super::spec::{bind_option, publish_option};
 use super::state::{LatePort, Relay};
-use crate::NodeState;
+use crate::{Networking, NodeState};
 
 /// Replaces a node's rules that send the address `$2`, if given, to the host named `$1`.
 const HOST_ACCESS_SCRIPT: &str = r#"
@@ -47,56 +49,15 @@ impl Helper {
     }
 }
 
-impl Engine {
-    /// Marks the cluster's containers that are not nodes. It is none of kind's labels, so kind's tools skip them.
-    pub(super) fn helper_label(&self) -> String {
-        format!("skiff.helper={}", self.prefix())
-    }
-
-    pub(super) fn remove_helpers(&self) -> Result<()> {
-        self.client.remove(&Container::ids_with_label(self.client, &self.helper_label())?)
-    }
-
-    /// Applies the whole state to the cluster, of which `nodes` have just started.
-    pub(super) fn resume_forwarding(&self, nodes: &[&Container]) -> Result<()> {
-        let (state, Some(any)) = (self.state()?, nodes.first()) else {
-            return Ok(());
-        };
+impl Networking for Engine {
+    fn prepare(&self, plan: &Plan, reporter: &dyn Reporter) -> Result<Vec<IpNet>> {
         let network = self.network()?;
-        let started = |port: &&LatePort| nodes.iter().any(|node| node.name() == port.node);
-        let ports = state.ports.iter().filter(started).map(|port| self.port_helper(port, &network));
-        let helpers: Vec<_> =
-            ports.chain(state.relays.iter().map(|relay| self.relay_helper(relay))).collect();
-        in_parallel(&helpers, |helper| self.run_helper(helper, &any.image))?;
-        self.resolve_as_the_host(&any.image);
-        match state.host_access {
-            Some(address) => in_parallel(nodes, |node| self.apply_host_access(node.name(), Some(address))),
-            None => Ok(()),
-        }
+        let ranges = self.ensure_network(&network, &plan.networking, reporter)?;
+        self.update_state(|state| state.network = Some(network))?;
+        Ok(ranges)
     }
 
-    /// Runs the resolver that follows the host's `resolv.conf` and `hosts`. An engine in a virtual machine does so
-    /// itself, and one that refuses the helper leaves its nodes with the engine's resolver, as kind's have.
-    fn resolve_as_the_host(&self, image: &str) {
-        let name = format!("{}-resolver", self.prefix());
-        let is_running = |helper: Container| helper.state() == NodeState::Running;
-        if cfg!(not(target_os = "linux"))
-            || self.client.inspect("container", &name).is_ok_and(|helper| helper.is_some_and(is_running))
-        {
-            return;
-        }
-        let options = vec![
-            "--network=host".into(),
-            "--cap-drop=ALL".into(),
-            "--cap-add=SYS_CHROOT".into(),
-            "--security-opt=label=disable".into(),
-            bind_option("/", layout::HOST_ROOT, "readonly=true,bind-propagation=rslave"),
-        ];
-        let (arguments, purpose) = (vec!["host-resolver".into()], "resolve the host's names".into());
-        let _ = self.run_helper(&Helper { name, options, arguments, purpose }, image);
-    }
-
-    pub(super) fn add_port(&self, node: &str, mapping: &PortMapping) -> Result<()> {
+    fn publish(&self, node: &str, mapping: &PortMapping) -> Result<()> {
         ensure!(
             mapping.protocol != Protocol::Sctp,
             "an SCTP port can only be published in the cluster's config"
@@ -109,13 +70,13 @@ impl Engine {
         })
     }
 
-    pub(super) fn remove_port(&self, node: &str, mapping: &PortMapping) -> Result<()> {
+    fn unpublish(&self, node: &str, mapping: &PortMapping) -> Result<()> {
         let port = LatePort { node: node.to_owned(), mapping: *mapping };
         if self.state()?.ports.contains(&port) {
             return self.remove_ports(|other| *other == port);
         }
         ensure!(
-            !self.node(node)?.info(&self.site.naming, None).ports.contains(mapping),
+            !self.node(node)?.info(&self.cluster.naming, None).ports.contains(mapping),
             "port {} is part of the container {node}, which {} cannot change; create the cluster without it",
             mapping.host_port,
             self.client.name()
@@ -123,18 +84,13 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn remove_ports(&self, doomed: impl Fn(&LatePort) -> bool) -> Result<()> {
-        let ports = self.state()?.ports;
-        let names: Vec<_> =
-            ports.iter().filter(|port| doomed(port)).map(|port| self.port_helper_name(port)).collect();
-        if names.is_empty() {
-            return Ok(());
-        }
-        self.client.remove(&names)?;
-        self.update_state(|state| state.ports.retain(|port| !doomed(port)))
+    fn set_host_access(&self, address: Option<Ipv4Addr>) -> Result<()> {
+        let running = self.nodes_in(NodeState::Running)?;
+        in_parallel(&running, |node| self.apply_host_access(node, address))?;
+        self.update_state(|state| state.host_access = address)
     }
 
-    pub(super) fn add_relay(&self, service: SocketAddr) -> Result<String> {
+    fn relay_to_host(&self, service: SocketAddr) -> Result<String> {
         if cfg!(not(target_os = "linux")) {
             // The engine is in a virtual machine, whose name for the host leads to the host's loopback.
             return Ok(format!("{}:{}", layout::HOST_NAME, service.port()));
@@ -148,10 +104,70 @@ impl Engine {
         Ok(listen.to_string())
     }
 
-    pub(super) fn change_host_access(&self, address: Option<Ipv4Addr>) -> Result<()> {
-        let running = self.nodes_in(NodeState::Running)?;
-        in_parallel(&running, |node| self.apply_host_access(node, address))?;
-        self.update_state(|state| state.host_access = address)
+    fn end_relays(&self) -> Result<()> {
+        self.remove_helpers()?;
+        self.update_state(|state| state.relays.clear())
+    }
+}
+
+impl Engine {
+    /// Marks the cluster's containers that are not nodes. It is none of kind's labels, so kind's tools skip them.
+    pub(super) fn helper_label(&self) -> String {
+        format!("skiff.helper={}", self.prefix())
+    }
+
+    pub(super) fn remove_helpers(&self) -> Result<()> {
+        self.client.remove(&Container::ids_with_label(self.client, &self.helper_label())?)
+    }
+
+    /// Applies the whole state to the cluster, of which `nodes` are running.
+    pub(super) fn resume_forwarding(&self, nodes: &[&Container]) -> Result<()> {
+        let (state, Some(any)) = (self.state()?, nodes.first()) else {
+            return Ok(());
+        };
+        let network = self.network()?;
+        let started = |port: &&LatePort| nodes.iter().any(|node| node.name() == port.node);
+        let ports = state.ports.iter().filter(started).map(|port| self.port_helper(port, &network));
+        let relays = state.relays.iter().map(|relay| self.relay_helper(relay));
+        // Helpers that run already may carry the connections of nodes that did not stop.
+        let present = Container::with_label(self.client, &self.helper_label())?;
+        let is_wanted = |helper: &Helper| {
+            !present.iter().any(|found| found.name() == helper.name && found.state() == NodeState::Running)
+        };
+        in_parallel(ports.chain(relays).filter(is_wanted), |helper| self.run_helper(&helper, &any.image))?;
+        if let Some(resolver) = self.resolver_helper().filter(is_wanted) {
+            // An engine that refuses it leaves its nodes with the engine's resolver, as kind's have.
+            let _ = self.run_helper(&resolver, &any.image);
+        }
+        match state.host_access {
+            Some(address) => in_parallel(nodes, |node| self.apply_host_access(node.name(), Some(address))),
+            None => Ok(()),
+        }
+    }
+
+    /// The resolver that follows the host's `resolv.conf` and `hosts`. An engine in a virtual machine does so itself.
+    fn resolver_helper(&self) -> Option<Helper> {
+        let name = format!("{}-resolver", self.prefix());
+        let options = vec![
+            "--network=host".into(),
+            "--cap-drop=ALL".into(),
+            "--cap-add=SYS_CHROOT".into(),
+            "--security-opt=label=disable".into(),
+            bind_option("/", layout::HOST_ROOT, "readonly=true,bind-propagation=rslave"),
+        ];
+        let (arguments, purpose) = (vec!["host-resolver".into()], "resolve the host's names".into());
+        cfg!(target_os = "linux").then_some(Helper { name, options, arguments, purpose })
+    }
+
+    pub(super) fn remove_ports(&self, doomed: impl Fn(&LatePort) -> bool) -> Result<()> {
+        let ports = self.state()?.ports;
+        let names: Vec<_> =
+            ports.iter().filter(|port| doomed(port)).map(|port| self.port_helper_name(port)).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        self.client.remove(&names)?;
+        self.update_state(|state| state.ports.retain(|port| !doomed(port)))
     }
 
     fn apply_host_access(&self, node: &str, address: Option<Ipv4Addr>) -> Result<()> {
@@ -166,7 +182,7 @@ impl Engine {
             layout::HOST_NAME,
             &address,
         ]);
-        call.run().map(drop).with_context(|| format!("cannot set host access in {node}"))
+        call.run().with_context(|| format!("cannot set host access in {node}"))
     }
 
     fn port_helper_name(&self, port: &LatePort) -> String {
@@ -193,13 +209,13 @@ impl Engine {
         let identity = [format!("--name={}", helper.name), format!("--label={}", self.helper_label())];
         let call = self.client.call(["run", "--detach", "--restart=on-failure"]).args(identity);
         let call = call
-            .args(self.kit_options()?)
+            .args(self.binary_options()?)
             .args(&helper.options)
             .args([&self.image_reference(image)?, "node"]);
         let started = call.args(&helper.arguments).run();
         if started.is_err() {
             self.client.remove(&[&helper.name])?;
         }
-        started.map(drop).with_context(|| format!("cannot {}", helper.purpose))
+        started.with_context(|| format!("cannot {}", helper.purpose))
     }
 }

@@ -32,7 +32,7 @@ use crate::stored::Stored;
 /// On cgroup v2, where the processes of the caller's cgroup go so that it can have children with controllers.
 const CALLER_LEAF: &str = "skiff-host";
 
-struct Keeper {
+struct Supervisor {
     cache: PathBuf,
     cgroup: Option<Group>,
     bridge: Arc<Bridge>,
@@ -41,15 +41,16 @@ struct Keeper {
 }
 
 pub fn run(dir: &Path, cache: &Path, cgroup_name: &str) -> Result<()> {
+    skiff_process::log::init();
     std::env::set_current_dir(dir)?;
     let dir = ClusterDir::current()?;
     let caller = Group::own()?.above(CALLER_LEAF);
-    let mut record = state::Keeper {
+    let mut record = state::Supervisor {
         process: Identity::of(std::process::id()).context("cannot read /proc")?,
         cgroup: caller.is_writable().then(|| caller.child(cgroup_name)),
         host_link: None,
     };
-    record.store(&dir.keeper())?;
+    record.store(&dir.supervisor())?;
     if let Some(cluster) = &record.cgroup {
         enter_cgroup(&caller, cluster).context("cannot make the cluster's cgroup")?;
     }
@@ -59,15 +60,15 @@ pub fn run(dir: &Path, cache: &Path, cgroup_name: &str) -> Result<()> {
     let mut network = Network::require(&dir.network())?;
     let bridge = Arc::new(Bridge::build(&mut network)?);
     record.host_link.clone_from(&bridge.host_link);
-    record.store(&dir.keeper())?;
+    record.store(&dir.supervisor())?;
     network.store(&dir.network())?;
     names::serve(&bridge, &network)?;
 
     let (ports, pasta) = (Ports::new(&bridge), Pasta::new(&bridge));
-    let mut keeper = Keeper { cache: cache.to_owned(), cgroup: record.cgroup, bridge, ports, pasta };
+    let mut supervisor = Supervisor { cache: cache.to_owned(), cgroup: record.cgroup, bridge, ports, pasta };
     for client in control::listen(&dir)?.incoming().flatten() {
-        // A client that only checks whether the keeper runs sends nothing.
-        let _ = keeper.answer(&client);
+        // A client that only checks whether the supervisor runs sends nothing.
+        let _ = supervisor.answer(&client);
     }
     Ok(())
 }
@@ -97,7 +98,7 @@ fn enter_cgroup(caller: &Group, cluster: &Group) -> Result<()> {
     cluster.delegate("keeper")
 }
 
-impl Keeper {
+impl Supervisor {
     fn answer(&mut self, mut client: &UnixStream) -> Result<()> {
         client.set_read_timeout(Some(Duration::from_secs(5)))?;
         let mut line = String::new();

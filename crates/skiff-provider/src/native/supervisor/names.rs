@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 
 use anyhow::Result;
 use skiff_linux::namespace;
-use skiff_node::net::dns::{Host, Server};
+use skiff_net::dns::{Host, Server};
 use skiff_spec::layout;
 
 use super::bridge::Bridge;
@@ -41,8 +41,11 @@ impl ClusterNames {
             }
             // The name comes from a pod, so it is compared with the directories rather than made into a path.
             _ => {
-                let dir =
-                    cluster.node_dirs().find(|dir| dir.0.file_name().is_some_and(|node| node == name))?;
+                let dir = cluster
+                    .node_dirs()
+                    .ok()?
+                    .into_iter()
+                    .find(|dir| dir.0.file_name().is_some_and(|node| node == name))?;
                 Some(network()?.addresses(Node::require(&dir.record()).ok()?.number))
             }
         }

@@ -11,7 +11,7 @@ use skiff_linux::mount::{self, MountFlags, Propagation};
 use skiff_linux::mountinfo;
 use skiff_linux::namespace::{self, UnshareFlags};
 use skiff_linux::netlink::{Netlink, Route, RouteProtocol};
-use skiff_node::net::resolv::Resolver;
+use skiff_net::resolv::Resolver;
 use skiff_spec::plan::IpFamily;
 use skiff_spec::{Cause, Fault};
 

@@ -5,35 +5,35 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use skiff_engine::{Client, stderr_of};
 use skiff_image::IMAGE_CACHE_VOLUME;
 use skiff_spec::layout;
 use skiff_spec::plan::{IpFamily, Mount, NodePlan, NodeSize, Plan, PortMapping, Propagation, Role};
 use skiff_spec::shutdown::DEFAULT_GRACE;
 
-use super::client::Client;
 use super::container::Container;
 use super::network::Network;
-use super::{Engine, STOP_GRACE, refusal, server};
+use super::{Engine, machine};
+use crate::provider::STOP_GRACE;
 use crate::stored::Stored;
 
-/// Holds a node's blueprint, so that a snapshot can make the container again.
+/// Holds a node's spec, so that a snapshot can make the container again.
 const LABEL: &str = "skiff.blueprint.v1";
 const MODULES: &str = "/lib/modules";
 
 /// What lets a container run containers.
-pub const PRIVILEGES: [&str; 7] = [
+pub const PRIVILEGES: [&str; 6] = [
     "--privileged",
     "--security-opt=seccomp=unconfined",
     "--security-opt=apparmor=unconfined",
     "--cgroupns=private",
     "--pids-limit=-1",
-    "--tmpfs=/tmp:exec",
     "--tmpfs=/run:exec",
 ];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Blueprint {
+pub struct ContainerSpec {
     pub name: String,
     pub image: String,
     pub network: String,
@@ -45,11 +45,11 @@ pub struct Blueprint {
     dns_search: Option<Vec<String>>,
 }
 
-impl Stored for Blueprint {
+impl Stored for ContainerSpec {
     const FORMAT: u64 = 1;
 }
 
-impl Blueprint {
+impl ContainerSpec {
     pub fn new(plan: &Plan, node: &NodePlan, image: &str, network: &str) -> Self {
         Self {
             name: node.name.clone(),
@@ -66,8 +66,8 @@ impl Blueprint {
 
     /// Absent from a node that kind itself made.
     pub fn of(container: &Container) -> Result<Option<Self>> {
-        let blueprint = container.label(LABEL).map(serde_json::from_str).transpose();
-        blueprint.with_context(|| format!("the label {LABEL} of {} is damaged", container.name()))
+        let spec = container.label(LABEL).map(serde_json::from_str).transpose();
+        spec.with_context(|| format!("the label {LABEL} of {} is damaged", container.name()))
     }
 
     /// Where the user's mounts are, in the node.
@@ -110,24 +110,29 @@ impl Blueprint {
 }
 
 impl Engine {
-    /// Makes a stopped node, as the container `name`.
-    pub(super) fn create_container(&self, name: &str, blueprint: &Blueprint) -> Result<()> {
-        if self.client.is_podman() && server::podman_endpoint().is_none() {
+    /// Makes a stopped node, as the container `name`. It gets the /var volume of `predecessor`, or a new one.
+    pub(super) fn create_container(
+        &self,
+        name: &str,
+        spec: &ContainerSpec,
+        predecessor: Option<&Container>,
+    ) -> Result<()> {
+        if self.client.is_podman() && machine::podman_endpoint().is_none() {
             // Docker makes a missing source itself.
-            let mut missing =
-                blueprint.mounts.iter().map(|mount| &mount.host_path).filter(|path| !path.exists());
+            let mut missing = spec.mounts.iter().map(|mount| &mount.host_path).filter(|path| !path.exists());
             missing.try_for_each(fs_err::create_dir_all)?;
         }
-        let mut options = blueprint.options()?;
-        options.extend(self.kit_options()?);
+        let mut options = spec.options()?;
+        options.extend(self.binary_options()?);
         options.push(format!("--name={name}"));
+        options.extend(engine_options(self.client, predecessor)?);
         options.push(format!("--label={}", self.cluster_label()));
-        options.push(format!("--label={}={}", &self.site.naming.role_label, blueprint.role.name()));
-        let own_modules = blueprint.mount_points().any(|path| path == Path::new(MODULES));
-        let image = self.image_reference(&blueprint.image)?;
+        options.push(format!("--label={}={}", &self.cluster.naming.role_label, spec.role.name()));
+        let own_modules = spec.mount_points().any(|path| path == Path::new(MODULES));
+        let image = self.image_reference(&spec.image)?;
         let create = |host: &str| {
             let call = |modules: Option<&str>| {
-                let call = self.client.call(["create"]).args(&options).args(engine_options(self.client));
+                let call = self.client.call(["create"]).args(&options);
                 let call = call.args(modules).args([format!("--add-host={}:{host}", layout::HOST_NAME)]);
                 call.args([&image, "node", "init"]).run()
             };
@@ -135,20 +140,20 @@ impl Engine {
         };
         let created = match create("host-gateway") {
             // Older Podman lacks that word.
-            Err(error) if refusal::says(&error, &["host-gateway"]) => {
-                create(&Network::gateway_of(self.client, &blueprint.network)?.to_string())
+            Err(error) if stderr_of(&error).contains("host-gateway") => {
+                create(&Network::gateway_of(self.client, &spec.network)?.to_string())
             }
             created => created,
         };
-        created.map(drop).with_context(|| format!("cannot create the node {name}"))
+        created.with_context(|| format!("cannot create the node {name}"))
     }
 
-    /// The options of every container that runs skiff from the cluster's kit.
-    pub(super) fn kit_options(&self) -> Result<[String; 5]> {
+    /// The options of every container that runs skiff from the cluster's volume.
+    pub(super) fn binary_options(&self) -> Result<[String; 5]> {
         Ok([
             self.platform_option()?,
             "--pull=never".into(),
-            format!("--volume={}:{}", self.kit_volume(), layout::KIT_DIR),
+            format!("--volume={}:{}", self.binary_volume(), layout::KIT_DIR),
             format!("--entrypoint={}", layout::BINARY),
             "--stop-signal=SIGTERM".into(),
         ])
@@ -156,19 +161,24 @@ impl Engine {
 }
 
 /// A volume at /var, and an end to the engine's own ideas about a container's first process.
-pub fn engine_options(client: Client) -> [&'static str; 3] {
-    if client.is_podman() {
-        ["--mount=type=volume,dst=/var,suid,dev,exec", "--systemd=false", "--http-proxy=false"]
+pub fn engine_options(client: Client, predecessor: Option<&Container>) -> Result<[String; 3]> {
+    Ok(if client.is_podman() {
+        let source = predecessor.map(Container::var_volume).transpose()?;
+        let source = source.map_or(String::new(), |volume| format!("src={volume},"));
+        let volume = format!("--mount=type=volume,{source}dst=/var,suid,dev,exec");
+        [volume, "--systemd=false".into(), "--http-proxy=false".into()]
     } else {
-        ["--volume=/var", "--userns=host", "--init=false"]
-    }
+        // Docker would not remove the volume with a container that asks for it by name.
+        let volume = predecessor.map_or("--volume=/var".into(), |old| format!("--volumes-from={}", old.id));
+        [volume, "--userns=host".into(), "--init=false".into()]
+    })
 }
 
 /// Calls `create` with an option that mounts the kernel's modules, and again without if the engine's machine has
 /// none. Unlike --volume, --mount does not make a missing source.
-pub fn with_modules_if_there(create: impl Fn(Option<&str>) -> Result<String>) -> Result<String> {
+pub fn with_modules_if_there<T>(create: impl Fn(Option<&str>) -> Result<T>) -> Result<T> {
     match create(Some(&format!("--mount=type=bind,src={MODULES},dst={MODULES},readonly"))) {
-        Err(error) if refusal::says(&error, &[MODULES]) => create(None),
+        Err(error) if stderr_of(&error).contains(MODULES) => create(None),
         created => created,
     }
 }
@@ -267,7 +277,7 @@ mod tests {
     fn the_first_format_opens() {
         let json = r#"{"format": 1, "name": "a-worker", "image": "sha256:1", "network": "skiff", "role": "worker",
             "mounts": [], "ports": [], "size": {}, "ipv6": false, "dnsSearch": []}"#;
-        let blueprint: Blueprint = serde_json::from_str(json).unwrap();
-        assert!(blueprint.options().unwrap().contains(&"--dns-search=.".to_owned()));
+        let spec: ContainerSpec = serde_json::from_str(json).unwrap();
+        assert!(spec.options().unwrap().contains(&"--dns-search=.".to_owned()));
     }
 }

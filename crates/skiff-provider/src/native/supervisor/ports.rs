@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use skiff_linux::namespace;
-use skiff_node::net::relay::Listener;
+use skiff_net::relay::Listener;
 use skiff_spec::plan::{IpFamily, Protocol};
 use skiff_spec::{Cause, Fault};
 
@@ -70,7 +70,7 @@ impl Ports {
         let thread = std::thread::Builder::new().spawn(move || {
             match if inward { namespace::enter(&bridge.namespace) } else { Ok(()) } {
                 Ok(()) => serving.serve(&target.to_string()),
-                Err(error) => eprintln!("cannot relay {listen}: {error:#}"),
+                Err(error) => tracing::warn!("cannot relay {listen}: {error:#}"),
             }
         })?;
         Ok((listener, thread))

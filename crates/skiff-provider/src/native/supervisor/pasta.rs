@@ -92,7 +92,7 @@ impl Pasta {
                 lock(&state).failure.clone_from(&failure);
                 if let Some(message) = &failure {
                     if failure != reported {
-                        eprintln!("{message}");
+                        tracing::warn!("{message}");
                     }
                     std::thread::sleep(Duration::from_secs(5));
                 }

@@ -8,18 +8,18 @@ use anyhow::{Context, Result, ensure};
 use skiff_linux::cgroup::Group;
 use skiff_linux::namespace::{self, UnshareFlags};
 use skiff_linux::process::Identity;
-use skiff_node::net::resolv::Resolver;
+use skiff_net::resolv::Resolver;
 use skiff_spec::plan::NodeSize;
 
-use super::Keeper;
+use super::Supervisor;
 use super::bridge::Bridge;
 use crate::native::state::{Network, Node, NodeDir, Running};
 use crate::native::task::{self, Boot};
 use crate::stored::Stored;
 
-pub fn start(keeper: &Keeper, network: &Network, dir: &NodeDir, node: &Node) -> Result<()> {
+pub fn start(supervisor: &Supervisor, network: &Network, dir: &NodeDir, node: &Node) -> Result<()> {
     let name = &node.plan.name;
-    let cgroup = keeper.cgroup.as_ref().map(|cluster| cluster.child(name));
+    let cgroup = supervisor.cgroup.as_ref().map(|cluster| cluster.child(name));
     prepare_cgroup(cgroup.as_ref(), node.plan.size)?;
     let own: String =
         network.addresses(node.number).iter().map(|address| format!("{address}\t{name}\n")).collect();
@@ -31,13 +31,13 @@ pub fn start(keeper: &Keeper, network: &Network, dir: &NodeDir, node: &Node) -> 
             ..Resolver::system()
         }
         .to_text(),
-        image_cache: skiff_image::Store::new(&keeper.cache).registry_cache().ok(),
+        image_cache: skiff_image::Store::new(&supervisor.cache).registry_cache().ok(),
     };
 
     // The thread lends the node its namespaces, and stays, since the node dies with the thread that started it.
     let (started, outcome) = mpsc::channel();
     let (bridge, network, dir, number) =
-        (Arc::clone(&keeper.bridge), network.clone(), dir.clone(), node.number);
+        (Arc::clone(&supervisor.bridge), network.clone(), dir.clone(), node.number);
     std::thread::Builder::new().spawn(move || match spawn(&bridge, &network, number, &dir, boot) {
         Ok(mut child) => {
             let _ = started.send(Ok(()));
