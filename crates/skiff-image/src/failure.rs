@@ -1,40 +1,67 @@
 //! Naming the known causes behind an error.
 
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use rustls::CertificateError;
+use skiff_oci::http::Status;
+use skiff_process::Interrupted;
 use skiff_spec::{Cause, Fault};
 
-/// What an error says, the cause that it shows, and that cause in plain words.
-const SIGNS: [(&str, Cause, &str); 5] = [
-    ("no space left on device", Cause::DiskFull, "the disk is full"),
-    ("enough free space", Cause::DiskFull, "the disk is full"),
-    ("disk quota exceeded", Cause::DiskFull, "the disk quota is spent"),
-    (
-        "unknownissuer",
-        Cause::TlsInterception,
-        "the server's certificate is from an authority that this host does not trust",
-    ),
-    (
-        "429 too many requests",
-        Cause::RegistryRateLimit,
-        "the registry refuses more pulls from this address for now",
-    ),
+/// A cause, and the same in plain words.
+type Known = (Cause, &'static str);
+
+const DISK_FULL: Known = (Cause::DiskFull, "the disk is full");
+const QUOTA_SPENT: Known = (Cause::DiskFull, "the disk quota is spent");
+const UNTRUSTED: Known =
+    (Cause::TlsInterception, "the server's certificate is from an authority that this host does not trust");
+const RATE_LIMITED: Known =
+    (Cause::RegistryRateLimit, "the server refuses more downloads from this address for now");
+
+/// An engine or containerd is another process, and tells these only in words.
+const PRINTED: [(&str, Known); 3] = [
+    ("no space left on device", DISK_FULL),
+    ("disk quota exceeded", QUOTA_SPENT),
+    ("429 too many requests", RATE_LIMITED),
 ];
 
-/// `error`, with a [`Fault`] attached if its text shows a known cause. `doing` is such as "cannot load app:1".
+fn known_by_type(error: &(dyn Error + 'static)) -> Option<Known> {
+    if let Some(error) = error.downcast_ref::<io::Error>() {
+        return match error.kind() {
+            ErrorKind::StorageFull => Some(DISK_FULL),
+            ErrorKind::QuotaExceeded => Some(QUOTA_SPENT),
+            // `source` skips the error that an `io::Error` wraps.
+            _ => known_by_type(error.get_ref()?),
+        };
+    }
+    if let Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) = error.downcast_ref() {
+        return Some(UNTRUSTED);
+    }
+    error
+        .downcast_ref()
+        .filter(|Status(status)| *status == http::StatusCode::TOO_MANY_REQUESTS)
+        .map(|_| RATE_LIMITED)
+}
+
+/// `error`, with a [`Fault`] attached if it has a known cause. `doing` is such as "cannot load app:1".
 pub fn explained(doing: &str, error: anyhow::Error) -> anyhow::Error {
-    if skiff_process::Interrupted::is_in(&error) {
-        return skiff_process::Interrupted.into();
+    if Interrupted::is_in(&error) {
+        return Interrupted.into();
     }
     if Fault::find(&error).is_some() {
         return error;
     }
     let text = format!("{error:#}");
-    let shows = |line: &str, sign: &str| line.to_lowercase().contains(sign);
-    let known = SIGNS.iter().find_map(|(sign, cause, words)| {
-        let line = text.lines().find(|line| shows(line, sign))?;
-        Some(Fault::new(*cause, format!("{doing}: {words}")).evidence(line))
-    });
-    match known {
-        Some(fault) => error.context(fault),
+    let by_type = error.chain().find_map(known_by_type).map(|known| (known, text.as_str()));
+    let by_words = || {
+        PRINTED.iter().find_map(|(words, known)| {
+            Some((*known, text.lines().find(|line| line.to_lowercase().contains(words))?))
+        })
+    };
+    match by_type.or_else(by_words) {
+        Some(((cause, words), line)) => {
+            error.context(Fault::new(cause, format!("{doing}: {words}")).evidence(line))
+        }
         None => error.context(doing.to_owned()),
     }
 }

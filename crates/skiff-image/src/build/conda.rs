@@ -8,8 +8,6 @@ use skiff_process::Reporter;
 
 use super::pins::{Package, SUBDIR};
 use super::{Job, channel};
-use crate::download::{copy_checked, download};
-use crate::http::{self, Client};
 use crate::oci::decompressed;
 use crate::{Digest, tree};
 
@@ -61,18 +59,10 @@ pub fn forget(job: &Job<'_>, packages: &[&Package]) -> Result<()> {
 fn fetch(job: &Job<'_>, package: &Package) -> Result<fs_err::File> {
     let digest: Digest = format!("sha256:{}", package.sha256).parse()?;
     let kept = job.store.folder("downloads")?.join(package.file);
-    let intact = |file| copy_checked(file, io::sink(), &digest, |_| job.proceed()).is_ok();
-    if fs_err::File::open(&kept).is_ok_and(intact)
-        && let Ok(file) = fs_err::File::open(&kept)
-    {
-        return Ok(file);
-    }
     let url = format!("{}/{SUBDIR}/{}", channel::url().trim_end_matches('/'), package.file);
     let partial = job.work.path().join(package.file);
-    let client = Client::for_downloads();
-    download(package.file, || client.get(&url), &digest, &partial, job).with_context(|| {
-        let url = http::redacted(&url);
-        format!("cannot download {url} (check the network and HTTPS_PROXY, or set SKIFF_CONDA_MIRROR)")
+    crate::download_file(&url, Some(&digest), &partial, job).with_context(|| {
+        format!("cannot get {} (check the network and HTTPS_PROXY, or set SKIFF_CONDA_MIRROR)", package.file)
     })?;
     let file = fs_err::File::open(&partial)?;
     fs_err::rename(&partial, &kept)?;

@@ -25,9 +25,9 @@ pub use self::pins::{DEFAULT_KUBERNETES_VERSION, Release};
 pub use self::source::Source;
 use self::system::{SERVERS, SystemImages};
 use crate::Reference;
-use crate::digest::measure;
 use crate::failure::explained;
 use crate::oci::Layer;
+use crate::oci::measure;
 use crate::store::{self, Image, Record, Store, Work};
 
 /// Raised whenever the same packages would give a different image, so that cached ones are built again.
@@ -165,7 +165,7 @@ fn build(
     crate::tree::remove(&programs)?;
 
     job.detail("saving the image");
-    let (digest, _) = measure(|to| Layer::of_tree(&root)?.write(to))?;
+    let (digest, _) = measure(Layer::of_tree(&root)?.into_tar())?;
     job.proceed()?;
     let record = Record {
         name: name.to_owned(),

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use skiff_process::Reporter;
 
 use super::{Job, conda, kubernetes_programs};
-use crate::http::{self, Client};
 use crate::{oci, tree};
+use skiff_oci::http;
 
 /// Where a folder may keep the programs: as they are, in an unpacked release, or in a built checkout.
 const PLACES: [&str; 6] =
@@ -71,8 +71,9 @@ impl Source {
             Self::Folder(folder) => copy_programs(folder, to),
             Self::Tarball(file) => extract(job, fs_err::File::open(file)?, to),
             Self::Url(url) => {
-                let response = Client::for_downloads().get(url)?;
-                extract(job, response.into_body().into_reader(), to)
+                let file = job.work.path().join("release");
+                crate::download_file(url, None, &file, job)?;
+                extract(job, fs_err::File::open(file)?, to)
             }
         }
     }
@@ -82,7 +83,10 @@ impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Folder(path) | Self::Tarball(path) => path.display().fmt(f),
-            Self::Url(url) => http::redacted(url).fmt(f),
+            Self::Url(url) => match http::parse_url(url) {
+                Ok(url) => http::redacted(&url).fmt(f),
+                Err(_) => f.write_str("the address"),
+            },
         }
     }
 }

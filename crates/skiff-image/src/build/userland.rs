@@ -118,8 +118,14 @@ fn record_packages(root: &Path, extracted: &[Control]) -> Result<()> {
     }
     write(root, "var/lib/dpkg/status", &status)?;
     let sources = fs_err::read_to_string(root.join("etc/apt/sources.list"))?;
-    let sources: String = sources.lines().map(|line| crate::http::redacted(line) + "\n").collect();
+    let sources: String = sources.lines().map(|line| redacted(line) + "\n").collect();
     write(root, "etc/apt/sources.list", &sources)
+}
+
+fn redacted(line: &str) -> String {
+    let word =
+        |word: &str| word.parse().map_or(word.to_owned(), |url| skiff_oci::http::redacted(&url).into());
+    line.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
 
 /// Gives every file to the calling user, with modes that neither the umask nor a set-id bit has a say in.

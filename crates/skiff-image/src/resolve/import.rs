@@ -3,14 +3,20 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, TryStreamExt};
+use skiff_oci::download::{Expected, download};
+use skiff_oci::http::block_on;
+use skiff_oci::remote::Repository;
 use skiff_process::{Reporter, step};
 
-use crate::download::download;
+use crate::download::progress;
 use crate::failure::{explained, wrong_architecture};
 use crate::oci::{self, Config, Index, Manifest, apply_layer};
-use crate::remote::Repository;
 use crate::store::{Record, Work, key};
-use crate::{Digest, Engine, EngineImage, Image, Reference, Store, tree};
+use crate::{Digest, Engine, EngineImage, Image, Reference, Store, login, tree};
+
+/// As in Docker.
+const LAYERS_AT_ONCE: usize = 3;
 
 /// One image on its way into the cache.
 struct Import<'a> {
@@ -76,17 +82,23 @@ impl Store {
             return Ok(image);
         }
         let pulled = step(reporter, &format!("Pulling {reference}"), || {
-            let repository = Repository::as_user(reference, reporter);
-            let manifest = manifest_for(&repository, reference, architecture)?;
-            import.finish(&manifest.config.digest, |root| {
-                let file = import.work.path().join("layer");
-                for (index, layer) in manifest.layers.iter().enumerate() {
-                    let subject = format!("layer {} of {}", index + 1, manifest.layers.len());
-                    download(&subject, || repository.blob(&layer.digest), &layer.digest, &file, reporter)?;
-                    reporter.detail(&format!("unpacking {subject}"));
-                    apply_layer(fs_err::File::open(&file)?, root, reporter)?;
+            let folder = import.work.path();
+            let manifest = block_on(reporter, async {
+                let repository = login::repository(reference, reporter).await?;
+                let manifest = manifest_for(&repository, reference, architecture).await?;
+                if self.by_id(manifest.config.digest.hex())?.is_none() {
+                    download_layers(&repository, &manifest, folder, reporter).await?;
                 }
-                tree::remove(&file)
+                Ok(manifest)
+            })?;
+            import.finish(&manifest.config.digest, |root| {
+                for number in 0..manifest.layers.len() {
+                    reporter.detail(&format!("unpacking layer {} of {}", number + 1, manifest.layers.len()));
+                    let file = folder.join(number.to_string());
+                    apply_layer(fs_err::File::open(&file)?, root, reporter)?;
+                    fs_err::remove_file(file)?;
+                }
+                Ok(())
             })
         });
         pulled.map_err(|error| explained(&format!("cannot pull {reference}"), error))
@@ -115,16 +127,36 @@ impl Store {
     }
 }
 
+/// Saves the layers in `folder`, under their numbers.
+async fn download_layers(
+    repository: &Repository,
+    manifest: &Manifest,
+    folder: &Path,
+    reporter: &dyn Reporter,
+) -> Result<()> {
+    let progress = &progress("its layers", reporter);
+    let downloads = manifest.layers.iter().enumerate().map(async |(number, layer)| {
+        let expected = Expected { digest: Some(&layer.digest), limit: layer.size };
+        let file = fs_err::File::create(folder.join(number.to_string()))?;
+        download(async |offset| repository.blob(&layer.digest, offset).await, expected, file, progress).await
+    });
+    futures::stream::iter(downloads).buffer_unordered(LAYERS_AT_ONCE).try_collect().await
+}
+
 /// The manifest of `reference` for `architecture`, found before any layer is downloaded.
-fn manifest_for(repository: &Repository, reference: &Reference, architecture: &str) -> Result<Manifest> {
-    let mut document = repository.manifest(reference.selector())?;
+pub async fn manifest_for(
+    repository: &Repository,
+    reference: &Reference,
+    architecture: &str,
+) -> Result<Manifest> {
+    let mut document = repository.manifest(reference.selector()).await?;
     let wrong = |found: &str| wrong_architecture(&reference.to_string(), found, architecture);
     if let Ok(index) = serde_json::from_slice::<Index>(&document) {
         let chosen = index.entry_for(architecture).ok_or_else(|| wrong(&index.platforms()))?;
-        document = repository.manifest(chosen.digest.as_str())?;
+        document = repository.manifest(chosen.digest.as_str()).await?;
     }
     let manifest: Manifest = serde_json::from_slice(&document).context("cannot understand its manifest")?;
-    let config = repository.config(&manifest.config.digest)?;
+    let config = repository.config(&manifest.config.digest).await?;
     let Config { platform, .. } =
         serde_json::from_slice(&config).context("cannot understand its configuration")?;
     ensure!(platform.is_linux_on(architecture), wrong(&platform.to_string()));

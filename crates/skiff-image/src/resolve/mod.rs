@@ -12,8 +12,8 @@ pub use self::versions::Offer;
 use self::versions::published_image;
 use crate::build::{Release, ensure_buildable, node_image_name};
 use crate::failure::wrong_architecture;
-use crate::reference::DOCKER_HUB;
 use crate::{Engine, Image, Reference, Store};
+use skiff_oci::DOCKER_HUB;
 
 /// The repository of the node images that the kind project publishes.
 pub const PUBLISHED: &str = "kindest/node";

@@ -2,9 +2,10 @@
 
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use skiff_process::wait::{Look, Wait};
 use skiff_process::{Reporter, step};
 use tempfile::TempDir;
 
@@ -28,19 +29,10 @@ impl Work {
             return Ok(work);
         }
         step(reporter, &format!("Waiting for another skiff to finish {subject}"), || {
-            let started = Instant::now();
-            loop {
-                std::thread::sleep(POLL);
-                if let Some(work) = try_begin()? {
-                    return Ok(work);
-                }
-                reporter.check_interrupt()?;
-                skiff_process::deadline::check().with_context(|| format!("another skiff is at {subject}"))?;
-                ensure!(
-                    started.elapsed() < PATIENCE,
-                    "another skiff has been at {subject} for an hour; stop it"
-                );
-            }
+            let pending = || Look::Pending(format!("another skiff to finish {subject}"));
+            Wait::new(reporter, PATIENCE)
+                .every(POLL)
+                .poll(|| Ok(try_begin()?.map_or_else(pending, Look::Done)))
         })
     }
 

@@ -4,7 +4,6 @@
 //! image's labels, so a file for each name says that it was loaded. The file counts for as long as containerd has
 //! the name with that digest.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,11 +11,10 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::hosts::Hosts;
-use super::wire::{Found, Kind, Request};
-use crate::http::is_on_loopback;
-use crate::oci::{self, Index};
+use super::request::{Kind, Request};
+use crate::http::{block_on, is_on_loopback};
 use crate::remote::{Endpoint, Repository};
-use crate::{Digest, Reference, tree};
+use crate::{Digest, Index, Reference, tree};
 
 const MARKS: &str = "/var/lib/skiff/loaded";
 /// Starts the label by which containerd notes on a blob the repositories that it was pulled from.
@@ -56,8 +54,8 @@ pub fn is_marked(reference: &Reference) -> bool {
     mark_path(&reference.to_string()).exists()
 }
 
-/// Answers `request` if it is for the manifest of a loaded image, and says whether it was.
-pub fn answer(request: &Request, to: &mut dyn Write) -> Result<bool> {
+/// The manifest that `request` asks for, if it is that of a loaded image. This blocks.
+pub fn manifest(request: &Request) -> Result<Option<Vec<u8>>> {
     let reference = &request.reference;
     let digest = match (request.kind, &reference.digest) {
         (Kind::Blob, _) => None,
@@ -66,10 +64,7 @@ pub fn answer(request: &Request, to: &mut dyn Write) -> Result<bool> {
             is_part_of_a_loaded_image(reference, digest).then(|| digest.clone())
         }
     };
-    let Some(manifest) = digest.and_then(|digest| read_blob(&digest)) else { return Ok(false) };
-    let Some(media_type) = oci::media_type_of(&manifest) else { return Ok(false) };
-    let found = Found { media_type, digest: &Digest::of(&manifest), size: manifest.len() as u64 };
-    found.send(request, manifest.as_slice(), to).map(|()| true)
+    Ok(digest.and_then(|digest| read_blob(&digest)))
 }
 
 fn resolve_tag(reference: &Reference) -> Result<Option<Digest>> {
@@ -129,7 +124,8 @@ fn pushed(reference: &Reference) -> Option<Digest> {
     let is_local = registry.contains(':') && is_on_loopback(&Endpoint::of(registry).api);
     let tag = reference.tag.as_deref().filter(|_| is_local)?;
     let endpoint = Hosts::default().endpoints(registry).into_iter().next()?;
-    Repository::anonymous(&endpoint, &reference.repository).digest_of(tag).ok()?
+    let repository = Repository::anonymous(&endpoint, &reference.repository).ok()?;
+    block_on(&skiff_process::Silent, repository.digest_of(tag)).ok()?
 }
 
 impl Mark {

@@ -22,13 +22,13 @@ const PARTS_OF_DISK: u64 = 10;
 /// An unfinished file that nobody has written to for this long was left by a node that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
-pub struct Shelf {
+pub struct CacheDir {
     limit: u64,
     blobs: PathBuf,
     tags: PathBuf,
 }
 
-impl Shelf {
+impl CacheDir {
     pub fn new(folder: &Path) -> Self {
         let given = crate::variable(&[SIZE_VARIABLE]).and_then(|bytes| bytes.parse().ok());
         let disk = rustix::fs::statvfs(folder).map_or(u64::MAX, |disk| disk.f_blocks * disk.f_frsize);
@@ -77,16 +77,16 @@ impl Shelf {
 
     /// A small blob, if it is there and intact.
     pub fn read(&self, digest: &Digest) -> Option<Vec<u8>> {
-        let small = self.open(digest)?.metadata().ok()?.len() <= crate::oci::DOCUMENT_LIMIT;
+        let small = self.open(digest)?.metadata().ok()?.len() <= crate::documents::DOCUMENT_LIMIT;
         let bytes = small.then(|| std::fs::read(self.blobs.join(digest.hex())).ok())?;
         bytes.filter(|bytes| Digest::of(bytes) == *digest)
     }
 
-    pub fn keep(&self, bytes: &[u8]) -> Result<()> {
+    pub fn insert(&self, bytes: &[u8]) -> Result<()> {
         replace(&self.blobs, Digest::of(bytes).hex(), bytes)
     }
 
-    pub fn discard(&self, digest: &Digest) -> Result<()> {
+    pub fn remove(&self, digest: &Digest) -> Result<()> {
         tree::remove(&self.blobs.join(digest.hex()))
     }
 
@@ -103,8 +103,8 @@ impl Shelf {
         }
     }
 
-    /// The right to download `digest`; none while another node has it.
-    pub fn claim(&self, digest: &Digest) -> Result<Option<Claim>> {
+    /// Locks `digest` for a download; none while another node downloads it.
+    pub fn begin_download(&self, digest: &Digest) -> Result<Option<PartialBlob>> {
         make_folder(&self.blobs)?;
         let whole = self.blobs.join(digest.hex());
         let partial = whole.with_extension("partial");
@@ -115,41 +115,41 @@ impl Shelf {
             return Ok(None);
         }
         file.set_len(0)?;
-        Ok(Some(Claim { file, partial: Some(partial), whole }))
+        Ok(Some(PartialBlob { file, partial: Some(partial), whole }))
     }
 }
 
 /// A blob that is being downloaded. Trouble with the disk only keeps it out of the cache.
-pub struct Claim {
+pub struct PartialBlob {
     file: File,
-    /// None once it has been given up.
+    /// None once it has been aborted.
     partial: Option<PathBuf>,
     whole: PathBuf,
 }
 
-impl Claim {
+impl PartialBlob {
     pub fn append(&mut self, bytes: &[u8]) {
         if self.partial.is_some() && self.file.write_all(bytes).is_err() {
-            self.give_up();
+            self.abort();
         }
     }
 
-    /// Puts the blob, whose digest the caller has checked, on the shelf.
-    pub fn complete(mut self) -> io::Result<()> {
+    /// Puts the blob, whose digest the caller has checked, into the cache.
+    pub fn commit(&mut self) -> io::Result<()> {
         self.partial.take().map_or(Ok(()), |partial| std::fs::rename(partial, &self.whole))
     }
 
-    pub fn give_up(&mut self) {
-        // What cannot be removed now is truncated by the next claim.
+    pub fn abort(&mut self) {
+        // What cannot be removed now is truncated by the next download.
         let _ = self.partial.take().map(std::fs::remove_file);
         let _ = self.file.set_len(0);
     }
 }
 
-impl Drop for Claim {
+impl Drop for PartialBlob {
     fn drop(&mut self) {
         if self.partial.is_some() {
-            self.give_up();
+            self.abort();
         }
     }
 }
@@ -205,21 +205,21 @@ mod tests {
     #[test]
     fn the_least_recently_used_blob_goes_first_and_its_reader_keeps_it() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = Shelf { limit: 30, ..Shelf::new(folder.path()) };
+        let cache = CacheDir { limit: 30, ..CacheDir::new(folder.path()) };
         let blobs = [[b'a'; 10], [b'b'; 10], [b'c'; 10]];
         let digests = blobs.map(|blob| Digest::of(&blob));
         let mut readers = Vec::new();
         for (age, blob) in blobs.iter().enumerate() {
-            shelf.keep(blob).unwrap();
-            readers.push(shelf.open(&Digest::of(blob)).unwrap());
+            cache.insert(blob).unwrap();
+            readers.push(cache.open(&Digest::of(blob)).unwrap());
             readers[age].set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(age as u64)).unwrap();
         }
-        shelf.set_last_digest("b", Some(&digests[1])).unwrap();
-        shelf.open(&digests[0]).unwrap();
+        cache.set_last_digest("b", Some(&digests[1])).unwrap();
+        cache.open(&digests[0]).unwrap();
 
-        assert!(!shelf.make_room(31).unwrap() && shelf.make_room(10).unwrap());
-        assert_eq!(digests.map(|digest| shelf.open(&digest).is_some()), [true, false, true]);
-        assert_eq!(shelf.last_digest("b"), None);
+        assert!(!cache.make_room(31).unwrap() && cache.make_room(10).unwrap());
+        assert_eq!(digests.map(|digest| cache.open(&digest).is_some()), [true, false, true]);
+        assert_eq!(cache.last_digest("b"), None);
         let mut read = Vec::new();
         readers[1].read_to_end(&mut read).unwrap();
         assert_eq!(read, blobs[1]);

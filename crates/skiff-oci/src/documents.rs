@@ -1,35 +1,24 @@
-//! The OCI image format: its documents, layers and archives.
-
-mod archive;
-mod compression;
-mod layer;
-mod unpack;
-mod write;
+//! The documents of the OCI image format: indexes, manifests and configurations.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::archive::{Archive, ArchivedImage};
-pub(crate) use self::compression::{Compression, decompressed};
-pub(crate) use self::layer::Layer;
-pub(crate) use self::unpack::apply_layer;
-pub(crate) use self::write::Draft;
 use crate::Digest;
 
-const INDEX: &str = "application/vnd.oci.image.index.v1+json";
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const DOCKER_LIST: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
 const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
-pub(crate) const MANIFEST_TYPES: [&str; 4] = [INDEX, MANIFEST, DOCKER_LIST, DOCKER_MANIFEST];
-const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
-const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+pub const MANIFEST_TYPES: [&str; 4] = [INDEX, MANIFEST, DOCKER_LIST, DOCKER_MANIFEST];
+pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
-const NAME_ANNOTATION: &str = "io.containerd.image.name";
-const REF_ANNOTATION: &str = "org.opencontainers.image.ref.name";
+pub const NAME_ANNOTATION: &str = "io.containerd.image.name";
+pub const REF_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 
 /// No manifest, index or config is larger.
-pub(crate) const DOCUMENT_LIMIT: u64 = 16 << 20;
+pub const DOCUMENT_LIMIT: u64 = 16 << 20;
 
 /// The name that images use for an architecture that the kernel calls `machine`.
 pub fn architecture(machine: &str) -> &str {
@@ -41,7 +30,7 @@ pub fn architecture(machine: &str) -> &str {
 }
 
 /// The architecture of the Linux program `file`; none for any other file.
-pub(crate) fn architecture_of(file: &std::path::Path) -> Option<&'static str> {
+pub fn architecture_of(file: &std::path::Path) -> Option<&'static str> {
     let elf =
         elf::ElfStream::<elf::endian::AnyEndian, _>::open_stream(std::fs::File::open(file).ok()?).ok()?;
     Some(match elf.ehdr.e_machine {
@@ -55,7 +44,7 @@ pub(crate) fn architecture_of(file: &std::path::Path) -> Option<&'static str> {
 }
 
 /// The media type of a manifest or an index; none for any other document.
-pub(crate) fn media_type_of(document: &[u8]) -> Option<&'static str> {
+pub fn media_type_of(document: &[u8]) -> Option<&'static str> {
     let document: serde_json::Value = serde_json::from_slice(document).ok()?;
     match document["mediaType"].as_str() {
         Some(stated) => MANIFEST_TYPES.into_iter().find(|known| *known == stated),
@@ -79,15 +68,15 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
-    pub(crate) fn new(media_type: &str, (digest, size): (Digest, u64)) -> Self {
+    pub fn new(media_type: &str, (digest, size): (Digest, u64)) -> Self {
         Self { media_type: media_type.to_owned(), digest, size, annotations: None, platform: None }
     }
 
-    pub(crate) fn of(media_type: &str, bytes: &[u8]) -> Self {
+    pub fn of(media_type: &str, bytes: &[u8]) -> Self {
         Self::new(media_type, (Digest::of(bytes), bytes.len() as u64))
     }
 
-    pub(crate) fn is_index(&self) -> bool {
+    pub fn is_index(&self) -> bool {
         [INDEX, DOCKER_LIST].contains(&self.media_type.as_str())
     }
 }
@@ -107,12 +96,12 @@ impl Platform {
     }
 
     /// Whether every processor of the architecture runs it.
-    pub(crate) fn is_baseline(&self) -> bool {
+    pub fn is_baseline(&self) -> bool {
         matches!(self.variant.as_deref(), None | Some("" | "v1" | "v8"))
     }
 
     /// Attestations are stored as images for the platform `unknown/unknown`.
-    pub(crate) fn is_runnable(&self) -> bool {
+    pub fn is_runnable(&self) -> bool {
         self.os != "unknown"
     }
 }
@@ -124,7 +113,7 @@ impl std::fmt::Display for Platform {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Index {
+pub struct Index {
     pub manifests: Vec<Descriptor>,
 }
 
@@ -147,7 +136,7 @@ impl Index {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Manifest {
+pub struct Manifest {
     pub config: Descriptor,
     pub layers: Vec<Descriptor>,
 }
@@ -166,27 +155,27 @@ impl Manifest {
 
 /// The parts of an image's configuration that skiff reads.
 #[derive(Deserialize)]
-pub(crate) struct Config {
+pub struct Config {
     #[serde(flatten)]
     pub platform: Platform,
     pub rootfs: RootFs,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct RootFs {
+pub struct RootFs {
     pub diff_ids: Option<Vec<Digest>>,
 }
 
 /// One element of `manifest.json` in an archive from `docker save`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct DockerEntry {
-    config: String,
-    repo_tags: Option<Vec<String>>,
-    layers: Option<Vec<String>>,
+pub struct DockerEntry {
+    pub config: String,
+    pub repo_tags: Option<Vec<String>>,
+    pub layers: Option<Vec<String>>,
 }
 
-fn blob_path(digest: &Digest) -> String {
+pub fn blob_path(digest: &Digest) -> String {
     format!("blobs/sha256/{}", digest.hex())
 }
 

@@ -1,7 +1,7 @@
 //! SHA-256 content addresses.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
@@ -17,6 +17,10 @@ const PREFIX: &str = "sha256:";
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self::from_hash(ring::digest::digest(&SHA256, bytes))
+    }
+
+    pub fn from_hex(hex: &str) -> Result<Self> {
+        format!("{PREFIX}{hex}").parse()
     }
 
     fn from_hash(hash: ring::digest::Digest) -> Self {
@@ -59,39 +63,58 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Hashes and counts what passes through it.
-pub(crate) struct Hashing<W> {
-    inner: W,
+/// The contents were read to their end, and are not what their digest says.
+#[derive(Debug, thiserror::Error)]
+#[error("checksum mismatch: expected {expected}, found {actual}")]
+pub struct Mismatch {
+    expected: Digest,
+    actual: Digest,
+}
+
+/// Hashes and counts what is written to it.
+pub struct Hasher {
     context: Context,
-    size: u64,
+    pub size: u64,
 }
 
-impl<W: Write> Hashing<W> {
-    pub fn new(inner: W) -> Self {
-        Self { inner, context: Context::new(&SHA256), size: 0 }
+impl Hasher {
+    pub fn new() -> Self {
+        Self { context: Context::new(&SHA256), size: 0 }
     }
 
-    pub fn finish(self) -> (Digest, u64) {
-        (Digest::from_hash(self.context.finish()), self.size)
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.context.update(bytes);
+        self.size += bytes.len() as u64;
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::from_hash(self.context.clone().finish())
+    }
+
+    pub fn verify(&self, expected: &Digest) -> Result<(), Mismatch> {
+        let actual = self.digest();
+        if actual == *expected { Ok(()) } else { Err(Mismatch { expected: expected.clone(), actual }) }
     }
 }
 
-impl<W: Write> Write for Hashing<W> {
+impl Write for Hasher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.inner.write(bytes)?;
-        self.context.update(&bytes[..written]);
-        self.size += written as u64;
-        Ok(written)
+        self.update(bytes);
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
+        Ok(())
     }
 }
 
-/// The digest and size of what `write` produces.
-pub(crate) fn measure(write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<(Digest, u64)> {
-    let mut hashing = Hashing::new(io::sink());
-    write(&mut hashing)?;
-    Ok(hashing.finish())
+pub fn hash(contents: impl Read) -> io::Result<Hasher> {
+    let mut hasher = Hasher::new();
+    io::copy(&mut io::BufReader::with_capacity(1 << 18, contents), &mut hasher)?;
+    Ok(hasher)
+}
+
+/// The digest and size of `contents`.
+pub fn measure(contents: impl Read) -> io::Result<(Digest, u64)> {
+    hash(contents).map(|hasher| (hasher.digest(), hasher.size))
 }

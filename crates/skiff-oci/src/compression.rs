@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Compression {
+pub enum Compression {
     Gzip,
     Zstd,
     Bzip2,
@@ -22,7 +22,7 @@ impl Compression {
 }
 
 /// The contents of `stream`, whether it is plain or compressed with gzip, zstd or bzip2.
-pub(crate) fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut head = Vec::new();
     stream.by_ref().take(4).read_to_end(&mut head)?;
     let compression = Compression::detect(&head);

@@ -9,14 +9,16 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::write::LayoutWriter;
-use super::{CONFIG, DOCUMENT_LIMIT, LAYER, MANIFEST, NAME_ANNOTATION, REF_ANNOTATION};
-use super::{
-    Compression, Config, Descriptor, DockerEntry, Index, Manifest, Platform, blob_path, decompressed,
+use crate::compression::{Compression, decompressed};
+use crate::digest::{hash, measure};
+use crate::documents::{
+    CONFIG, DOCUMENT_LIMIT, DockerEntry, LAYER, MANIFEST, NAME_ANNOTATION, REF_ANNOTATION, blob_path,
 };
-use crate::digest::measure;
-use crate::download::copy_checked;
-use crate::{Digest, Reference};
+use crate::write::LayoutWriter;
+use crate::{Config, Descriptor, Digest, Index, Layer, Manifest, Platform, Reference};
+
+/// Beside a node image's folders of archives, the folder that holds their layers: a tree for each digest.
+pub const UNPACKED_LAYERS: &str = "layers";
 
 /// How deep indexes may nest.
 const DEPTH: u8 = 4;
@@ -72,6 +74,8 @@ pub struct Archive {
     members: HashMap<PathBuf, Span>,
     /// Manifests made up for an archive in Docker's older format, which has none.
     made_up: HashMap<Digest, Vec<u8>>,
+    /// Where the layers are that the tar does not hold.
+    unpacked: Option<PathBuf>,
     pub images: Vec<ArchivedImage>,
 }
 
@@ -90,8 +94,19 @@ impl Archive {
                 .with_context(|| format!("cannot copy the archive into {}", spool.display()))?;
             source = copy;
         }
-        let members = list_members(&source).context("it is not a complete tar archive")?;
-        let mut archive = Self { file: source, members, made_up: HashMap::new(), images: Vec::new() };
+        Self::read(source, architecture, None)
+    }
+
+    /// Opens one of a node image's own archives, whose layers may be in [`UNPACKED_LAYERS`].
+    pub fn open_preloaded(path: &Path) -> Result<Self> {
+        let unpacked = path.ancestors().nth(2).map(|folder| folder.join(UNPACKED_LAYERS));
+        Self::read(fs_err::File::open(path)?.into(), crate::host_architecture(), unpacked)
+            .with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn read(file: File, architecture: &str, unpacked: Option<PathBuf>) -> Result<Self> {
+        let members = list_members(&file).context("it is not a complete tar archive")?;
+        let mut archive = Self { file, members, made_up: HashMap::new(), unpacked, images: Vec::new() };
         archive.images = if archive.members.contains_key(Path::new("index.json")) {
             archive.oci_images(architecture)?
         } else if archive.members.contains_key(Path::new("manifest.json")) {
@@ -105,7 +120,14 @@ impl Archive {
         Ok(archive)
     }
 
-    pub(crate) fn blob(&self, digest: &Digest) -> Result<Box<dyn Read + '_>> {
+    fn unpacked_layer(&self, digest: &Digest) -> Option<PathBuf> {
+        Some(self.unpacked.as_ref()?.join(digest.hex())).filter(|tree| tree.is_dir())
+    }
+
+    pub fn blob(&self, digest: &Digest) -> Result<Box<dyn Read + '_>> {
+        if let Some(tree) = self.unpacked_layer(digest) {
+            return Ok(Box::new(Layer::of_tree(&tree)?.into_tar()));
+        }
         Ok(match self.made_up.get(digest) {
             Some(bytes) => Box::new(bytes.as_slice()),
             None => Box::new(self.reader(self.span(&blob_path(digest))?)),
@@ -114,7 +136,12 @@ impl Archive {
 
     /// Fails unless the blob has the contents that its digest promises.
     pub fn verify(&self, digest: &Digest) -> Result<()> {
-        copy_checked(self.blob(digest)?, io::sink(), digest, |_| Ok(())).context("the archive is damaged")
+        hash(self.blob(digest)?)?.verify(digest).context("the archive is damaged")
+    }
+
+    /// Writes every image with all its layers.
+    pub fn write_whole(&self, to: &mut dyn Write) -> Result<()> {
+        self.write(&self.images, &BTreeSet::new(), to)
     }
 
     /// Writes `images` as an OCI archive, leaving out the layers in `omit`.
@@ -124,8 +151,7 @@ impl Archive {
         for image in images {
             let omitted = |blob: &Descriptor| omit.contains(&blob.digest) && image.layers.contains(blob);
             for blob in image.blobs().filter(|blob| !omitted(blob) && written.insert(&blob.digest)) {
-                let mut contents = self.blob(&blob.digest)?;
-                layout.blob(blob, |to| Ok(io::copy(&mut contents, to).map(drop)?))?;
+                layout.blob(blob, self.blob(&blob.digest)?)?;
             }
             for name in &image.names {
                 layout.name(name, image.target());
@@ -215,7 +241,7 @@ impl Archive {
         let manifest = Descriptor { annotations: None, platform: None, ..entry.clone() };
         let image =
             ArchivedImage { names: Vec::new(), platform, indexes: Vec::new(), manifest, config, layers };
-        for blob in image.blobs() {
+        for blob in image.blobs().filter(|blob| self.unpacked_layer(&blob.digest).is_none()) {
             ensure!(
                 self.span(&blob_path(&blob.digest))?.size == blob.size,
                 "{} has the wrong size",
@@ -271,7 +297,7 @@ impl Archive {
         let span = self.span(path)?;
         let digest = match known {
             Some(digest) => digest,
-            None => measure(|to| Ok(io::copy(&mut self.reader(span), to).map(drop)?))?.0,
+            None => measure(self.reader(span))?.0,
         };
         self.members.insert(blob_path(&digest).into(), span);
         Ok(Descriptor::new(media_type, (digest, span.size)))
@@ -344,7 +370,7 @@ fn list_members(mut file: &File) -> Result<HashMap<PathBuf, Span>> {
 }
 
 /// `path` relative to the root, with no `.` or `..` left in it.
-pub(super) fn normalized(path: &Path) -> PathBuf {
+pub fn normalized(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for component in path.components() {
         match component {

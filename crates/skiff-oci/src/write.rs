@@ -1,21 +1,23 @@
 //! Writing archives that containerd, Docker and Podman all read.
 
 use std::collections::BTreeMap;
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tar::EntryType;
 
-use super::layer::header;
-use super::{CONFIG, Descriptor, DockerEntry, LAYER, Layer, MANIFEST, Manifest, blob_path};
-use super::{NAME_ANNOTATION, REF_ANNOTATION};
-use crate::digest::measure;
+use crate::documents::{
+    CONFIG, DockerEntry, INDEX, LAYER, MANIFEST, NAME_ANNOTATION, REF_ANNOTATION, blob_path,
+};
+use crate::layer::header;
+use crate::{Descriptor, Layer, Manifest, UNPACKED_LAYERS, measure};
 
 const BLOCK: usize = 512;
 
 /// Streams an OCI layout as a tar: blobs first, then the index.
-pub(super) struct LayoutWriter<'a> {
+pub struct LayoutWriter<'a> {
     to: BufWriter<&'a mut dyn Write>,
     index: Vec<Descriptor>,
 }
@@ -25,31 +27,22 @@ impl<'a> LayoutWriter<'a> {
         Self { to: BufWriter::with_capacity(1 << 18, to), index: Vec::new() }
     }
 
-    fn member(
-        &mut self,
-        path: &str,
-        size: u64,
-        write: impl FnOnce(&mut dyn Write) -> Result<()>,
-    ) -> Result<()> {
+    fn member(&mut self, path: &str, size: u64, mut contents: impl Read) -> Result<()> {
         let mut header = header(EntryType::Regular, 0o644, size);
         header.set_path(path)?;
         header.set_cksum();
         self.to.write_all(header.as_bytes())?;
-        write(&mut self.to)?;
+        ensure!(io::copy(&mut contents, &mut self.to)? == size, "{path} does not have its stated size");
         let padding = size.next_multiple_of(BLOCK as u64) - size;
         Ok(self.to.write_all(&[0; BLOCK][..usize::try_from(padding)?])?)
     }
 
     fn file(&mut self, path: &str, bytes: &[u8]) -> Result<()> {
-        self.member(path, bytes.len() as u64, |to| Ok(to.write_all(bytes)?))
+        self.member(path, bytes.len() as u64, bytes)
     }
 
-    pub fn blob(
-        &mut self,
-        blob: &Descriptor,
-        write: impl FnOnce(&mut dyn Write) -> Result<()>,
-    ) -> Result<()> {
-        self.member(&blob_path(&blob.digest), blob.size, write)
+    pub fn blob(&mut self, blob: &Descriptor, contents: impl Read) -> Result<()> {
+        self.member(&blob_path(&blob.digest), blob.size, contents)
     }
 
     /// Lists `manifest` in the index under `name`.
@@ -60,7 +53,7 @@ impl<'a> LayoutWriter<'a> {
 
     pub fn finish(mut self) -> Result<()> {
         self.file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-        let index = json!({ "schemaVersion": 2, "mediaType": super::INDEX, "manifests": self.index });
+        let index = json!({ "schemaVersion": 2, "mediaType": INDEX, "manifests": self.index });
         self.file("index.json", index.to_string().as_bytes())?;
         self.to.write_all(&[0; 2 * BLOCK])?;
         Ok(self.to.flush()?)
@@ -77,7 +70,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// `runtime` is the `config` member of the image's configuration: its entrypoint, environment and so on.
     pub fn new(architecture: &str, runtime: &Value, layers: &'a [&'a Layer]) -> Result<Self> {
-        let describe = |layer: &&Layer| Ok(Descriptor::new(LAYER, measure(|to| layer.write(to))?));
+        let describe = |&layer: &&Layer| Ok(Descriptor::new(LAYER, measure(layer.clone().into_tar())?));
         let described = layers.iter().map(describe).collect::<Result<Vec<_>>>()?;
         let digests: Vec<_> = described.iter().map(|layer| &layer.digest).collect();
         let config = json!({
@@ -94,9 +87,27 @@ impl<'a> Draft<'a> {
 
     pub fn write(&self, names: &[&str], to: &mut dyn Write) -> Result<()> {
         let mut layout = LayoutWriter::new(to);
-        for (layer, described) in self.layers.iter().zip(&self.manifest.layers) {
-            layout.blob(described, |to| layer.write(to))?;
+        for (&layer, described) in self.layers.iter().zip(&self.manifest.layers) {
+            layout.blob(described, layer.clone().into_tar())?;
         }
+        self.finish(names, layout)
+    }
+
+    /// Writes the archive `path` for [`crate::Archive::open_preloaded`]. Its layers become trees of hard links, so
+    /// a program takes up room once, however many images and snapshots hold it.
+    pub fn write_preloaded(&self, name: &str, path: &Path) -> Result<()> {
+        let group = path.parent().context("the archive is in no folder")?;
+        fs_err::create_dir_all(group)?;
+        for (layer, described) in self.layers.iter().zip(&self.manifest.layers) {
+            let tree = group.with_file_name(UNPACKED_LAYERS).join(described.digest.hex());
+            if !tree.exists() {
+                layer.link_into(&tree)?;
+            }
+        }
+        self.finish(&[name], LayoutWriter::new(&mut fs_err::File::create(path)?))
+    }
+
+    fn finish(&self, names: &[&str], mut layout: LayoutWriter<'_>) -> Result<()> {
         let config_path = blob_path(&self.manifest.config.digest);
         layout.file(&config_path, &self.config)?;
         let encoded = self.manifest.encode();

@@ -8,21 +8,35 @@ use anyhow::{Context, Result, ensure};
 use skiff_process::Reporter;
 use tar::{Entry, EntryType};
 
-use super::archive::normalized;
-use super::decompressed;
-use crate::tree;
+use crate::archive::normalized;
+use crate::{decompressed, tree};
 
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
+/// Ends the name of a file that the file system would take for another, as macOS does iptables' `libxt_mark.so` and
+/// `libxt_MARK.so`. Packing the tree as a layer takes it off again.
+pub const CASE_SUFFIX: &str = ".skiff-case";
 
 /// Unpacks `layer`, compressed or not, over `root`. Devices, pipes and set-id bits are left out.
 pub fn apply_layer(layer: impl Read, root: &Path, reporter: &dyn Reporter) -> Result<()> {
+    apply_part(layer, root, &|_| true, reporter)
+}
+
+/// As [`apply_layer`], for the entries whose paths are `wanted`.
+pub fn apply_part(
+    layer: impl Read,
+    root: &Path,
+    wanted: &dyn Fn(&Path) -> bool,
+    reporter: &dyn Reporter,
+) -> Result<()> {
     let mut applier = Applier { root, written: HashSet::new() };
     for entry in tar::Archive::new(decompressed(layer)?).entries()? {
         reporter.check_interrupt()?;
         let mut entry = entry?;
         let path = normalized(&entry.path()?);
-        applier.apply(&path, &mut entry).with_context(|| format!("cannot unpack /{}", path.display()))?;
+        if wanted(&path) {
+            applier.apply(&path, &mut entry).with_context(|| format!("cannot unpack /{}", path.display()))?;
+        }
     }
     Ok(())
 }
@@ -42,7 +56,10 @@ impl Applier<'_> {
             Some((_, hidden)) => self.hide(&folder.join(hidden)),
             None => {
                 fs_err::create_dir_all(&folder)?;
-                let target = folder.join(name);
+                let mut target = folder.join(name);
+                if !entry.header().entry_type().is_dir() && exists_in_another_case(&folder, &target)? {
+                    target.as_mut_os_string().push(CASE_SUFFIX);
+                }
                 self.written.extend(target.ancestors().map(Path::to_owned));
                 self.create(&target, entry)
             }
@@ -68,7 +85,8 @@ impl Applier<'_> {
 
     fn create(&self, target: &Path, entry: &mut Entry<'_, impl Read>) -> Result<()> {
         let kind = entry.header().entry_type();
-        if !(kind.is_dir() && is_real_directory(target)) {
+        // Several packages may be unpacked into one tree at once, so a directory is never removed to be made again.
+        if std::fs::symlink_metadata(target).is_ok_and(|old| !(old.is_dir() && kind.is_dir())) {
             tree::remove(target)?;
         }
         let link = || anyhow::Ok(entry.link_name()?.context("the link has no target")?.into_owned());
@@ -82,7 +100,10 @@ impl Applier<'_> {
             }
             EntryType::Directory => fs_err::create_dir_all(target).map(|()| 0o700)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let mut file = BufWriter::with_capacity(1 << 18, fs_err::File::create_new(target)?);
+                let mut file = BufWriter::with_capacity(
+                    entry.size().clamp(1 << 13, 1 << 18) as usize,
+                    fs_err::File::create_new(target)?,
+                );
                 let (copied, size) = (io::copy(entry, &mut file)?, entry.size());
                 ensure!(copied == size, "the layer ends in the middle of it");
                 file.flush().map(|()| 0o400)?
@@ -95,6 +116,10 @@ impl Applier<'_> {
         let _ = std::os::unix::fs::lchown(target, id(header.uid()), id(header.gid()));
         tree::set_mode(target, header.mode()? & 0o1777 | owner_bits)
     }
+}
+
+fn exists_in_another_case(folder: &Path, path: &Path) -> Result<bool> {
+    Ok(std::fs::symlink_metadata(path).is_ok() && !tree::children(folder)?.iter().any(|child| child == path))
 }
 
 fn is_real_directory(path: &Path) -> bool {
@@ -113,7 +138,7 @@ mod tests {
     fn layer<S: AsRef<str>>(entries: &[(EntryType, S, S)]) -> Vec<u8> {
         let mut tar = tar::Builder::new(Vec::new());
         for (kind, path, link) in entries {
-            let mut header = super::super::layer::header(*kind, 0o4755, 0);
+            let mut header = crate::layer::header(*kind, 0o4755, 0);
             let path = path.as_ref().as_bytes();
             header.as_old_mut().name[..path.len()].copy_from_slice(path);
             header.set_link_name_literal(link.as_ref()).unwrap();
@@ -138,6 +163,18 @@ mod tests {
             apply_layer(layer(&entries).as_slice(), root.path(), &Silent).unwrap();
         }
         assert_eq!(listing(root.path()), ["a", "a/sub", "a/sub/new", "b", "b/kept"]);
+    }
+
+    #[test]
+    fn a_name_that_was_changed_for_the_file_system_is_packed_as_it_was() {
+        let root = tempfile::tempdir().unwrap();
+        for name in ["libxt_MARK.so", &format!("libxt_mark.so{CASE_SUFFIX}")] {
+            fs_err::write(root.path().join(name), "").unwrap();
+        }
+        let mut tar = tar::Archive::new(crate::Layer::of_tree(root.path()).unwrap().into_tar());
+        let names: Vec<_> =
+            tar.entries().unwrap().map(|it| it.unwrap().path().unwrap().into_owned()).collect();
+        assert_eq!(names, ["libxt_MARK.so", "libxt_mark.so"].map(PathBuf::from));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::Digest;
 
-pub(crate) const DOCKER_HUB: &str = "docker.io";
+pub const DOCKER_HUB: &str = "docker.io";
 
 /// A complete image name: it has a tag, a digest or both.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,7 +2,8 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::oci::{Draft, INDEX, Layer};
+use crate::Draft;
+use crate::documents::INDEX;
 
 fn open(bytes: &[u8]) -> Result<Archive> {
     let mut file = tempfile::tempfile()?;
@@ -43,7 +44,7 @@ impl Members {
         let mut layer = Layer::default();
         self.0.iter().for_each(|(path, text)| layer.text(path, text));
         let mut bytes = Vec::new();
-        layer.write(&mut bytes)?;
+        layer.into_tar().read_to_end(&mut bytes)?;
         open(&bytes)
     }
 }
@@ -90,6 +91,27 @@ fn omitted_layers_are_not_written() {
         .unwrap();
     let lacking = format!("it lacks {}", blob_path(&archive.images[0].layers[0].digest));
     assert_eq!(open(&bytes).err().unwrap().to_string(), lacking);
+}
+
+#[test]
+fn a_preloaded_archive_packs_its_layers_from_their_trees() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("program");
+    fs_err::write(&program, [7; 1000]).unwrap();
+    let mut layer = Layer::default();
+    layer.mirror(format!("usr/{}", "long".repeat(40)), &program).unwrap();
+    layer.directory("tmp", 0o1777);
+    layer.link("bin", "usr");
+    layer.script("run", "#!/bin/sh");
+    let path = folder.path().join("all/app.tar");
+    Draft::new("amd64", &json!({}), &[&layer]).unwrap().write_preloaded("localhost/app:1", &path).unwrap();
+    assert!(open(&fs_err::read(&path).unwrap()).is_err(), "the archive holds a second copy of the layer");
+
+    let mut whole = Vec::new();
+    Archive::open_preloaded(&path).unwrap().write_whole(&mut whole).unwrap();
+    let whole = open(&whole).unwrap();
+    assert_eq!(whole.images[0].blobs().filter(|blob| whole.verify(&blob.digest).is_ok()).count(), 3);
+    assert_eq!(std::os::unix::fs::MetadataExt::nlink(&program.metadata().unwrap()), 2);
 }
 
 proptest! {

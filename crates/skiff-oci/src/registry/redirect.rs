@@ -7,12 +7,12 @@
 use skiff_spec::layout;
 
 use super::hosts::Hosts;
-use super::wire::{Kind, Request};
+use super::request::{Kind, Request};
 use crate::http::is_on_loopback;
 use crate::remote::{Endpoint, Repository};
 
 /// Where `request` is to be repeated; none where a 404 is the better answer.
-pub fn location(hosts: &Hosts, request: &Request) -> Option<String> {
+pub async fn location(hosts: &Hosts, request: &Request) -> Option<String> {
     let reference = &request.reference;
     // containerd resolves a name with HEAD. No registry but the node's has the names under `localhost`.
     if request.wants_body || reference.registry == "localhost" {
@@ -23,8 +23,8 @@ pub fn location(hosts: &Hosts, request: &Request) -> Option<String> {
         first_mirror(&config, &reference.registry)
     })?;
     // A redirect is followed without that host's own authorities, so one that answers would seem untrusted.
-    let has_own_trust = endpoint.trust.anybody || !endpoint.trust.authorities.is_empty();
-    if has_own_trust && Repository::anonymous(&endpoint, &reference.repository).is_up() {
+    let has_own_trust = endpoint.trust.skip_verify || !endpoint.trust.authorities.is_empty();
+    if has_own_trust && Repository::anonymous(&endpoint, &reference.repository).ok()?.is_up().await {
         return None;
     }
     let Endpoint { mut api, mirror_of, .. } = endpoint;

@@ -69,7 +69,7 @@ impl Route {
         let authorities = self.ca.iter().map(|file| folder.join(file)).collect();
         (self.can("pull") && self.can("resolve")).then(|| Endpoint {
             api: format!("{scheme}{address}{version}"),
-            trust: Trust { authorities, anybody: self.skip_verify },
+            trust: Trust { authorities, skip_verify: self.skip_verify },
             mirror_of: Some(registry.to_owned()),
         })
     }
@@ -187,7 +187,7 @@ impl Hosts {
                 // One that is missing is watched once its parent reports it.
                 let _ = inotify::add_watch(&watcher, folder, changes);
             }
-            self.refresh().unwrap_or_else(|error| eprintln!("{error:#}"));
+            self.refresh().unwrap_or_else(|error| tracing::warn!("{error:#}"));
             rustix::io::retry_on_intr(|| rustix::io::read(&watcher, &mut [0; 4096]))?;
         }
     }
