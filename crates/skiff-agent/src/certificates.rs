@@ -4,80 +4,85 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
-use skiff_kube::ApiError;
-use skiff_kube::object::{array, name, resource_version, text};
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestCondition};
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use serde_json::json;
+use tracing::info;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest, parse_x509_pem};
 
-use crate::controller::{Context, Controller, log, try_all};
-use crate::nodes;
-use crate::paths::NODES;
+use crate::api;
+use crate::controller::{Context, Controller, try_all};
+use crate::object::{Object, items, named};
 
-const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-const FOR_KUBELETS: &str = "?fieldSelector=spec.signerName%3Dkubernetes.io%2Fkubelet-serving";
 const NODE_GROUP: &str = "system:nodes";
 
 pub struct Approver;
 
 impl Controller for Approver {
-    fn name(&self) -> &'static str {
-        "certificates"
-    }
+    const NAME: &str = "certificates";
 
-    fn reconcile(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let [requests, nodes] = context.watch([&format!("{REQUESTS}{FOR_KUBELETS}"), NODES])?;
-        let pending = requests.iter().filter(|request| array(request, "/status/conditions").is_empty());
-        // Any other request stays pending: its node may be about to report addresses, or a person may approve it.
-        try_all(pending.map(|request| match check(request, &nodes) {
-            Ok(()) => decide(context, request, "Approved", "A node asked for its own names and addresses"),
-            // A kubelet whose address has just changed may ask for the old one, and asks again only once refused.
-            Err(why) if why.is::<NotOwned>() => decide(context, request, "Denied", &why.to_string()),
-            Err(why) => {
-                log(format_args!("not approving the certificate request {}: {why:#}", name(request)));
-                Ok(())
-            }
-        }))
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()> {
+        let requests = context.list::<CertificateSigningRequest>().await?;
+        let nodes = context.list::<Node>().await?;
+        let mut results = Vec::new();
+        for request in
+            requests.iter().filter(|request| items(&request.status, |status| &status.conditions).is_empty())
+        {
+            let (verdict, message) = match check(request, &nodes) {
+                Ok(()) => ("Approved", "A node asked for its own names and addresses".to_owned()),
+                // A kubelet whose address has just changed may ask for the old one, and asks again only once refused.
+                Err(why) if why.is::<NotOwned>() => ("Denied", why.to_string()),
+                // It stays pending: its node may be about to report addresses, or a person may approve it.
+                Err(why) => {
+                    info!("not approving the certificate request {}: {why:#}", request.name());
+                    continue;
+                }
+            };
+            results.push(decide(&context.client, request, verdict, message).await);
+        }
+        try_all(results)
     }
 }
 
 /// A name or address that is not among those that the node has reported.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct NotOwned(String);
 
-impl std::fmt::Display for NotOwned {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-fn decide(context: &Context<'_>, request: &Value, verdict: &str, message: &str) -> Result<()> {
+async fn decide(
+    client: &Client,
+    request: &CertificateSigningRequest,
+    verdict: &str,
+    message: String,
+) -> Result<()> {
+    let condition = CertificateSigningRequestCondition {
+        type_: verdict.to_owned(),
+        status: "True".to_owned(),
+        reason: Some(format!("Auto{verdict}")),
+        message: Some(message),
+        ..Default::default()
+    };
+    // The resourceVersion keeps it from overruling a person, or another control plane that was faster.
     let patch = json!({
-        "metadata": {"resourceVersion": resource_version(request)},
-        "status": {"conditions": [{
-            "type": verdict,
-            "status": "True",
-            "reason": format!("Auto{verdict}"),
-            "message": message,
-        }]},
+        "metadata": {"resourceVersion": request.metadata.resource_version},
+        "status": {"conditions": [condition]},
     });
-    let decided = context.client.merge_patch(&format!("{REQUESTS}/{}/approval", name(request)), &patch);
-    // A conflict means that another control plane was faster.
-    ApiError::allow(ApiError::CONFLICT, decided).map(drop)
+    api::patch(client, request, "approval", patch).await
 }
 
 /// Passes if a node asks for a certificate that names only itself. The signer checks the usages and the signature.
-fn check(request: &Value, nodes: &[Arc<Value>]) -> Result<()> {
-    let user = text(request, "/spec/username");
+fn check(request: &CertificateSigningRequest, nodes: &[Arc<Node>]) -> Result<()> {
+    let user = request.spec.username.as_deref().unwrap_or_default();
     let node_name = user
         .strip_prefix("system:node:")
-        .filter(|_| array(request, "/spec/groups").iter().any(|group| group == NODE_GROUP))
+        .filter(|_| request.spec.groups.iter().flatten().any(|group| group == NODE_GROUP))
         .with_context(|| format!("{user} is not a node"))?;
-    let node = nodes::named(nodes, node_name).with_context(|| format!("there is no node {node_name}"))?;
+    let node = named(nodes, node_name).with_context(|| format!("there is no node {node_name}"))?;
     let known: Vec<_> =
-        array(node, "/status/addresses").iter().map(|entry| text(entry, "/address")).collect();
+        items(&node.status, |status| &status.addresses).iter().map(|entry| entry.address.as_str()).collect();
 
-    let (_, pem) = parse_x509_pem(&BASE64_STANDARD.decode(text(request, "/spec/request"))?)?;
+    let (_, pem) = parse_x509_pem(&request.spec.request.0)?;
     let (_, parsed) = X509CertificationRequest::from_der(&pem.contents)?;
     let common_names = parsed.certification_request_info.subject.iter_common_name();
     ensure!(common_names.map(|name| name.as_str().ok()).eq([Some(user)]), "its subject is not {user}");
@@ -106,19 +111,22 @@ fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
     use rcgen::{CertificateParams, DnType, KeyPair};
 
     use super::*;
+    use crate::informer::received;
 
     fn verdict(user: &str, subject: &str, names: &[&str]) -> Result<(), String> {
         let mut params =
             CertificateParams::new(names.iter().map(|name| (*name).into()).collect::<Vec<_>>()).unwrap();
         params.distinguished_name.push(DnType::CommonName, subject);
         let pem = params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();
-        let request = json!({"spec": {"username": user, "groups": [NODE_GROUP], "request": BASE64_STANDARD.encode(pem)}});
+        let request =
+            json!({"spec": {"username": user, "groups": [NODE_GROUP], "request": ByteString(pem.into())}});
         let addresses = json!([{"address": "10.0.0.2"}, {"address": "fd00::2"}]);
         let node = json!({"metadata": {"name": "a"}, "status": {"addresses": addresses}});
-        check(&request, &[node.into()]).map_err(|error| error.to_string())
+        check(&received(request), &[received(node)]).map_err(|error| error.to_string())
     }
 
     #[test]

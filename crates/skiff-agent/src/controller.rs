@@ -1,150 +1,134 @@
 //! The loop that runs a controller whenever something that it has read changes.
+//!
+//! kube's `Controller` reconciles one object at a time. Each controller here makes one thing, such as a table of
+//! rules or a share-out of addresses, from whole collections, and which ones it reads changes from pass to pass.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::{self, Display};
-use std::io::{self, Write};
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, SystemTime};
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use serde_json::Value;
-use skiff_kube::Client;
-use skiff_spec::node::NodeSpec;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kube::Client;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tracing::warn;
 
-use crate::mirrors::{Mirrors, Subscription, Waker};
+use crate::informer::{Informers, Key, Subscription, Watched};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-pub type Objects = Vec<Arc<Value>>;
-
-/// What all controllers of the process share.
-pub struct Agent {
-    pub spec: NodeSpec,
-    pub client: Client,
-    pub mirrors: Arc<Mirrors>,
-}
-
-pub trait Controller: Send {
+pub trait Controller {
     /// For the log.
-    fn name(&self) -> &'static str;
+    const NAME: &str;
 
     /// Brings the world in line with what `context` shows. After an error it is tried again.
-    fn reconcile(&mut self, context: &mut Context<'_>) -> Result<()>;
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()>;
 }
 
-/// A controller's view of the cluster.
-pub struct Context<'a> {
-    pub spec: &'a NodeSpec,
-    pub client: &'a Client,
-    /// For events that come from elsewhere than the API.
-    pub waker: Waker,
-    watches: &'a mut Watches,
+/// One controller's view of the cluster.
+pub struct Context {
+    pub client: Client,
+    /// Asks for another pass, for events that come from elsewhere than the API.
+    pub trigger: Rc<Notify>,
+    informers: Rc<Informers>,
+    subscriptions: HashMap<Key, Subscription>,
+    read_in_this_pass: HashSet<Key>,
 }
 
-impl Context<'_> {
-    pub fn is_control_plane(&self) -> bool {
-        self.spec.plan.control_planes().any(|node| node.name == self.spec.name)
+impl Context {
+    pub fn new(client: Client, informers: Rc<Informers>) -> Self {
+        let (subscriptions, read_in_this_pass) = Default::default();
+        Self { client, trigger: Rc::default(), informers, subscriptions, read_in_this_pass }
     }
 
-    /// See [`Watches::watch`].
-    pub fn watch<const N: usize>(&mut self, paths: [&str; N]) -> Result<[Objects; N]> {
-        self.watches.watch(paths)
+    /// All objects of a kind. The controller runs again when one changes, until a pass succeeds without them.
+    pub async fn list<K: Watched>(&mut self) -> Result<Vec<Arc<K>>> {
+        self.read(None).await
     }
-}
 
-/// The collections that one controller reads.
-pub struct Watches {
-    waker: Waker,
-    mirrors: Arc<Mirrors>,
-    subscriptions: HashMap<String, Subscription>,
-    read_in_this_pass: HashSet<String>,
-}
+    /// As [`Self::list`], and watches only one object.
+    pub async fn get<K: Watched>(
+        &mut self,
+        namespace: &'static str,
+        name: &'static str,
+    ) -> Result<Option<Arc<K>>> {
+        Ok(self.read(Some((namespace, name))).await?.pop())
+    }
 
-impl Watches {
-    /// The collections at `paths`. The controller runs again when one changes, until a pass succeeds without it.
-    pub fn watch<const N: usize>(&mut self, paths: [&str; N]) -> Result<[Objects; N]> {
-        for path in paths {
-            self.read_in_this_pass.insert(path.to_owned());
-            let subscribe = || self.mirrors.subscribe(path, self.waker.clone());
-            self.subscriptions.entry(path.to_owned()).or_insert_with(subscribe);
+    async fn read<K: Watched>(&mut self, only: Option<(&'static str, &'static str)>) -> Result<Vec<Arc<K>>> {
+        let key = Key::new::<K>(only);
+        self.read_in_this_pass.insert(key);
+        let subscription =
+            self.subscriptions.entry(key).or_insert_with(|| self.informers.subscribe::<K>(key));
+        let objects = subscription.objects().await?.into_iter();
+        objects
+            .map(|object| object.downcast().map_err(|_| anyhow!("an informer holds another kind")))
+            .collect()
+    }
+
+    /// Returns when something that was read has changed. Changes that come during a pass count as one.
+    async fn changed(&mut self) {
+        let mut changes: FuturesUnordered<_> =
+            self.subscriptions.values_mut().map(Subscription::changed).collect();
+        tokio::select! {
+            Some(()) = changes.next() => {}
+            () = self.trigger.notified() => {}
         }
-        let mut collections = paths.map(|_| Objects::new());
-        for (path, objects) in paths.into_iter().zip(&mut collections) {
-            let mirror = self.subscriptions[path].mirror();
-            *objects = mirror
-                .items()
-                .ok_or_else(|| mirror.last_error().map_or(NotYet.into(), |why| anyhow!(why)))?;
-        }
-        Ok(collections)
     }
 }
 
-/// What a controller needs has not arrived, and will wake it when it does. Not worth a line in the log.
-#[derive(Debug)]
-pub struct NotYet;
-
-impl Display for NotYet {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the API server has not answered yet")
-    }
-}
-
-impl std::error::Error for NotYet {}
+/// The agent's own Node is not there yet, or has no pod range. The watch brings it, so this is not logged.
+#[derive(Debug, thiserror::Error)]
+#[error("the node has not registered yet")]
+pub struct NotRegistered;
 
 /// Runs `controller` for as long as the process lives.
-pub fn run(mut controller: Box<dyn Controller>, agent: &Agent) {
-    repeat(controller.name(), Arc::clone(&agent.mirrors), |watches| {
-        let waker = watches.waker.clone();
-        controller.reconcile(&mut Context { spec: &agent.spec, client: &agent.client, waker, watches })
-    })
+pub async fn run<C: Controller>(mut controller: C, mut context: Context) {
+    let mut retries = Retries { pause: FIRST_RETRY, last_error: String::new() };
+    loop {
+        let pass = AssertUnwindSafe(controller.reconcile(&mut context).boxed_local()).catch_unwind().await;
+        let outcome = pass.unwrap_or_else(|_| Err(anyhow!("the controller panicked")));
+        retries.wait_for_next_pass(C::NAME, outcome, &mut context).await;
+    }
 }
 
-/// Calls `reconcile` whenever something that it has read changes, and after it has failed.
-pub fn repeat(name: &str, mirrors: Arc<Mirrors>, mut reconcile: impl FnMut(&mut Watches) -> Result<()>) -> ! {
-    let (sender, wakeups) = mpsc::sync_channel(1);
-    let mut watches = Watches {
-        waker: Waker(sender),
-        mirrors,
-        subscriptions: HashMap::new(),
-        read_in_this_pass: HashSet::new(),
-    };
-    let mut retry = FIRST_RETRY;
-    let mut last_complaint = String::new();
-    loop {
-        watches.read_in_this_pass.clear();
-        let pass = panic::catch_unwind(AssertUnwindSafe(|| reconcile(&mut watches)));
-        let pause = match pass.unwrap_or_else(|_| Err(anyhow!("the controller panicked"))) {
+struct Retries {
+    pause: Duration,
+    /// An error is logged once, however often it comes back.
+    last_error: String,
+}
+
+impl Retries {
+    async fn wait_for_next_pass(&mut self, name: &str, outcome: Result<()>, context: &mut Context) {
+        let read = std::mem::take(&mut context.read_in_this_pass);
+        match outcome {
             Ok(()) => {
-                watches.subscriptions.retain(|path, _| watches.read_in_this_pass.contains(path));
-                last_complaint.clear();
-                retry = FIRST_RETRY;
-                Duration::MAX
+                context.subscriptions.retain(|key, _| read.contains(key));
+                self.last_error.clear();
+                self.pause = FIRST_RETRY;
+                context.changed().await;
             }
-            Err(error) if error.is::<NotYet>() => LONGEST_RETRY,
             Err(error) => {
-                let complaint = format!("{name}: {error:#}");
-                if complaint != last_complaint {
-                    log(&complaint);
-                    last_complaint = complaint;
+                let message = format!("{error:#}");
+                if message != self.last_error && !error.is::<NotRegistered>() {
+                    warn!("{name}: {message}");
                 }
-                retry = (retry * 2).min(LONGEST_RETRY);
-                retry
+                self.last_error = message;
+                self.pause = (self.pause * 2).min(LONGEST_RETRY);
+                // A change and the end of the pause both call for a pass.
+                let _ = timeout(self.pause, context.changed()).await;
             }
-        };
-        // Woken or timed out, it is time for a pass.
-        let _ = wakeups.recv_timeout(pause);
+        }
     }
 }
 
 /// Does all of the work behind `results`, so that one bad object blocks no other, and returns the first error.
 pub fn try_all(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
-    let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
-    errors.into_iter().next().map_or(Ok(()), Err)
-}
-
-pub fn log(message: impl Display) {
-    // A full disk under the log is no reason to stop.
-    let _ = writeln!(io::stderr(), "{} {message}", humantime::format_rfc3339_millis(SystemTime::now()));
+    let results: Vec<_> = results.into_iter().collect();
+    results.into_iter().collect()
 }

@@ -1,58 +1,47 @@
-//! Wakes a controller when the files in a directory change.
+//! Triggers a controller when the files in a directory change.
 
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
-use std::thread;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::io::Errno;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Notify;
 
-use crate::mirrors::Waker;
+use crate::task::Task;
 
-/// Watches until it is dropped.
-pub struct DirectoryWatch {
-    events: Arc<OwnedFd>,
-    id: i32,
-}
+/// Watches from [`Self::start`] until [`Self::stop`].
+#[derive(Default)]
+pub struct DirectoryWatch(Option<Task>);
 
 impl DirectoryWatch {
-    /// Starts a watch in `slot` unless it holds one. Makes `directory` if it is missing.
-    pub fn ensure(slot: &mut Option<Self>, directory: &Path, waker: &Waker) -> Result<()> {
-        if slot.is_none() {
-            *slot = Some(Self::start(directory, waker.clone())?);
+    /// Does nothing if it has been started. Makes `directory` if it is missing.
+    pub fn start(&mut self, directory: &Path, trigger: &Rc<Notify>) -> Result<()> {
+        if self.0.is_some() {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    fn start(directory: &Path, waker: Waker) -> Result<Self> {
         fs_err::create_dir_all(directory)?;
         let failed =
             || format!("cannot watch {}; is fs.inotify.max_user_instances too low?", directory.display());
-        let events = Arc::new(inotify::init(CreateFlags::CLOEXEC).with_context(failed)?);
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).with_context(failed)?;
         let changes = WatchFlags::CLOSE_WRITE | WatchFlags::MOVE | WatchFlags::DELETE;
-        let id = inotify::add_watch(&events, directory, changes).with_context(failed)?;
-        let source = Arc::clone(&events);
-        thread::spawn(move || {
-            let mut buffer = [MaybeUninit::uninit(); 4096];
-            let mut reader = inotify::Reader::new(source, &mut buffer);
-            loop {
-                match reader.next() {
-                    Ok(event) if !event.events().contains(ReadFlags::IGNORED) => waker.wake(),
-                    Err(Errno::INTR) => {}
-                    _ => return,
+        inotify::add_watch(&events, directory, changes).with_context(failed)?;
+        // The descriptor is polled and read like a pipe's, and `AsyncFd` would need `unsafe`.
+        let (events, trigger) = (Receiver::from_owned_fd_unchecked(events)?, Rc::clone(trigger));
+        self.0 = Some(Task::spawn(async move {
+            while events.readable().await.is_ok() {
+                match events.try_read(&mut [0; 4096]) {
+                    Ok(_) => trigger.notify_one(),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                    Err(error) => return tracing::warn!("cannot watch a directory any longer: {error}"),
                 }
             }
-        });
-        Ok(Self { events, id })
+        }));
+        Ok(())
     }
-}
 
-impl Drop for DirectoryWatch {
-    fn drop(&mut self) {
-        // The event that this causes ends the thread. It fails only if the watch, and so the thread, has ended.
-        let _ = inotify::remove_watch(&self.events, self.id);
+    pub fn stop(&mut self) {
+        self.0 = None;
     }
 }

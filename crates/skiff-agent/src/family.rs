@@ -3,14 +3,10 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
-use serde::Deserialize;
-
-/// Read as a Service spells it, and displayed as nft's keyword for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+/// Displayed as nft's keyword for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Family {
-    #[serde(rename = "IPv4")]
     V4,
-    #[serde(rename = "IPv6")]
     V6,
 }
 
@@ -19,6 +15,15 @@ impl Family {
 
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    /// As a Service spells it.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "IPv4" => Some(Self::V4),
+            "IPv6" => Some(Self::V6),
+            _ => None,
+        }
     }
 
     /// Those of `addresses` that belong to this family.

@@ -2,40 +2,48 @@
 #![cfg(target_os = "linux")]
 
 mod addon;
+mod api;
 mod certificates;
 mod controller;
 mod directory_watch;
 mod events;
 mod family;
 mod http;
+mod informer;
 mod ingress;
 mod loadbalancer;
 mod metrics;
-mod mirrors;
 mod multus;
 mod network;
 mod nft;
 mod nodes;
-mod paths;
+mod object;
 mod policy;
 mod system;
+mod task;
 mod volumes;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
-use std::{env, iter, thread};
+use std::rc::Rc;
+use std::time::Duration;
+use std::{env, iter};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::{Parser, ValueEnum};
-use skiff_kube::Client;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::ListParams;
+use kube::{Client, Resource};
 use skiff_spec::layout;
 use skiff_spec::node::NodeSpec;
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::time::{Instant, sleep};
 
-use crate::addon::Switched;
-use crate::controller::{Agent, Controller, log};
-use crate::mirrors::Mirrors;
+use crate::addon::AddonController;
+use crate::controller::{Context, run};
+use crate::informer::Informers;
+use crate::task::Task;
 
 /// Runs skiff's controllers in a node. The node's init starts it.
 #[derive(Parser)]
@@ -62,23 +70,23 @@ enum Set {
 }
 
 impl Set {
-    fn controllers(self) -> Vec<Box<dyn Controller>> {
+    fn start(self, spec: &'static NodeSpec, context: impl Fn() -> Context) -> Vec<Task> {
         match self {
             Self::Network => vec![
-                Box::new(network::CniConfig::default()),
-                Box::new(network::Routes),
-                Box::new(network::Masquerade::default()),
-                Box::new(network::Alias::default()),
-                Box::new(policy::Enforcer::default()),
+                Task::spawn(run(network::CniConfig::new(spec), context())),
+                Task::spawn(run(network::Routes { spec }, context())),
+                Task::spawn(run(network::Masquerade::new(spec), context())),
+                Task::spawn(run(network::Alias::new(spec), context())),
+                Task::spawn(run(policy::Enforcer::new(spec), context())),
             ],
             Self::Node => vec![
-                Box::new(volumes::Provisioner::default()),
-                Box::new(volumes::LostData::default()),
-                Box::<Switched<loadbalancer::LoadBalancer>>::default(),
-                Box::<Switched<metrics::Metrics>>::default(),
-                Box::<Switched<multus::Multus>>::default(),
+                Task::spawn(run(volumes::Provisioner::new(spec), context())),
+                Task::spawn(run(volumes::LostData::new(spec), context())),
+                Task::spawn(run(AddonController::<loadbalancer::LoadBalancer>::new(spec), context())),
+                Task::spawn(run(AddonController::<metrics::Metrics>::new(spec), context())),
+                Task::spawn(run(AddonController::<multus::Multus>::new(spec), context())),
             ],
-            Self::Cluster => vec![Box::new(certificates::Approver)],
+            Self::Cluster => vec![Task::spawn(run(certificates::Approver, context()))],
         }
     }
 }
@@ -86,18 +94,19 @@ impl Set {
 /// Returns only if the agent cannot start.
 pub fn main(args: Vec<OsString>) -> ExitCode {
     let args = Args::parse_from(iter::once("skiff agent".into()).chain(args));
-    match run(&args) {
+    skiff_process::log::init();
+    match start(&args) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            log(format_args!("cannot start: {error:#}"));
+            tracing::error!("cannot start: {error:#}");
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(args: &Args) -> Result<()> {
+fn start(args: &Args) -> Result<()> {
     if args.ingress_filter {
-        return ingress::run();
+        return runtime()?.block_on(ingress::run());
     }
     if let Some(root) = &args.root {
         std::os::unix::fs::chroot(root)
@@ -111,31 +120,37 @@ fn run(args: &Args) -> Result<()> {
         "a newer skiff wrote {}; start the cluster with it",
         layout::NODE_SPEC
     );
-    let client = Client::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))?;
-    wait_for_access(&client);
+    // Every controller reads it, for as long as the process lives.
+    let spec = &*Box::leak(Box::new(spec));
+    runtime()?.block_on(async {
+        let client = api::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))?;
+        wait_for_access(&client).await?;
+        let informers = Rc::new(Informers::new(client.clone()));
+        let context = || Context::new(client.clone(), Rc::clone(&informers));
+        let _controllers: Vec<_> = args.controllers.iter().flat_map(|set| set.start(spec, context)).collect();
+        std::future::pending().await
+    })
+}
 
-    let agent = Agent { spec, mirrors: Mirrors::new(client.clone()).into(), client };
-    thread::scope(|scope| {
-        for controller in args.controllers.iter().flat_map(|set| set.controllers()) {
-            scope.spawn(|| controller::run(controller, &agent));
-        }
-    });
-    Ok(())
+/// One thread runs all controllers, watches and connections.
+fn runtime() -> Result<LocalRuntime> {
+    Ok(Builder::new_current_thread().enable_io().enable_time().build_local(LocalOptions::default())?)
 }
 
 /// The agent's rights are granted a moment after the API server first answers, and `create` waits for what follows.
-/// So one request asks often, rather than every mirror backing off by itself.
-fn wait_for_access(client: &Client) {
+/// So one request asks often, rather than every informer backing off by itself.
+async fn wait_for_access(client: &Client) -> Result<()> {
     const EAGER: Duration = Duration::from_secs(30);
-    let began = Instant::now();
-    while let Err(error) = client.get("/api/v1/nodes?limit=1") {
+    let (nodes, began) = (kube::core::Request::new(Node::url_path(&(), None)), Instant::now());
+    while let Err(error) = client.request_text(nodes.list_metadata(&ListParams::default().limit(1))?).await {
         if began.elapsed() < EAGER {
-            thread::sleep(Duration::from_millis(100));
+            sleep(Duration::from_millis(100)).await;
         } else {
-            log(format_args!("waiting for the API server: {error:#}"));
-            thread::sleep(Duration::from_secs(2));
+            tracing::warn!("waiting for the API server: {:#}", api::plain(error));
+            sleep(Duration::from_secs(2)).await;
         }
     }
+    Ok(())
 }
 
 /// Makes property tests repeatable.

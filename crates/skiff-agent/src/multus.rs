@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Map, Value};
-use skiff_kube::object::text;
 use skiff_spec::layout;
+use skiff_spec::node::NodeSpec;
 
-use crate::addon::{Addon, State};
+use crate::addon::{Addon, State, setting};
 use crate::controller::Context;
 use crate::directory_watch::DirectoryWatch;
 use crate::system;
+use crate::task::blocking;
 
 const FILE: &str = "00-multus.conf";
 /// Where the runtime pins the network namespaces of sandboxes.
@@ -20,76 +22,91 @@ const SANDBOX_DIR: &str = "/var/run/netns";
 pub struct Multus {
     /// The user's part of the config, which says where records are once the add-on is off.
     options: Map<String, Value>,
-    configs: Option<DirectoryWatch>,
-    sandboxes: Option<DirectoryWatch>,
+    configs: DirectoryWatch,
+    sandboxes: DirectoryWatch,
 }
 
 impl Addon for Multus {
-    const SWITCH: &str = "skiff-multus";
+    const CONFIG_MAP: &str = "skiff-multus";
 
-    fn enable(&mut self, context: &mut Context<'_>, settings: &Value) -> Result<State> {
-        let directory = Path::new(layout::CNI_CONF_DIR);
-        self.sandboxes = None;
-        DirectoryWatch::ensure(&mut self.configs, directory, &context.waker)?;
-        let binary = binary();
-        if binary.exists() && !is_ours(&binary) {
-            let why = anyhow!("another Multus is installed at {}; remove it first", binary.display());
-            return Ok(State::Failed(why));
-        }
-        let Some(default) = skiff_cni::first_config_file(directory) else {
-            return Ok(State::Waiting(format!(
-                "no default network is configured in {}",
-                directory.display()
-            )));
+    async fn enable(
+        &mut self,
+        context: &mut Context,
+        _spec: &NodeSpec,
+        settings: &ConfigMap,
+    ) -> Result<State> {
+        self.sandboxes.stop();
+        self.configs.start(Path::new(layout::CNI_CONF_DIR), &context.trigger)?;
+        let options = match setting(settings, "config").trim() {
+            "" => Ok(Map::new()),
+            json => serde_json::from_str(json).context("the config is not a JSON object"),
         };
-        if default < directory.join(FILE) {
-            return Ok(State::Failed(anyhow!("{} sorts before {FILE}; rename it", default.display())));
-        }
-        let config = match self.config(&default, settings) {
-            Ok(config) => config,
+        let options = match options {
+            Ok(options) => options,
             Err(why) => return Ok(State::Failed(why)),
         };
-        if !is_ours(&binary) {
-            system::allow_missing(fs_err::remove_file(&binary))?;
-            fs_err::os::unix::fs::symlink(layout::BINARY, &binary)?;
+        let wanted = options.clone();
+        let state = blocking(move || install(wanted)).await?;
+        if matches!(state, State::Ready) {
+            self.options = options;
         }
-        system::write_if_changed(&directory.join(FILE), &serde_json::to_vec_pretty(&config)?)?;
-        Ok(State::Ready)
+        Ok(state)
     }
 
     /// Without its config the plugin hears of no DEL, so the agent releases what pods hold as their sandboxes end.
-    fn disable(&mut self, context: &mut Context<'_>, was_on: bool) -> Result<()> {
-        self.configs = None;
+    async fn disable(&mut self, context: &mut Context, _spec: &NodeSpec, was_on: bool) -> Result<()> {
+        self.configs.stop();
         // The link stays until the last pod is released, and so marks the work as unfinished across restarts.
-        let binary = binary();
-        if !is_ours(&binary) {
-            self.sandboxes = None;
-            return Ok(());
+        if is_ours(&binary()) {
+            self.sandboxes.start(Path::new(SANDBOX_DIR), &context.trigger)?;
+            let options = self.options.clone();
+            if !blocking(move || uninstall(options, was_on)).await? {
+                return Ok(());
+            }
         }
-        // Another Multus may have been installed since, under the same file name.
-        let config = Path::new(layout::CNI_CONF_DIR).join(FILE);
-        if was_on || fs_err::read_to_string(&config).is_ok_and(|text| text.contains(layout::CNI_KUBECONFIG)) {
-            system::allow_missing(fs_err::remove_file(config))?;
-        }
-        DirectoryWatch::ensure(&mut self.sandboxes, Path::new(SANDBOX_DIR), &context.waker)?;
-        if skiff_cni::release_orphans(&self.options.clone().into())? == 0 {
-            fs_err::remove_file(&binary)?;
-            self.sandboxes = None;
-        }
+        self.sandboxes.stop();
         Ok(())
     }
 }
 
-impl Multus {
-    fn config(&mut self, default: &Path, settings: &Value) -> Result<Value> {
-        let options: Map<_, _> = match text(settings, "/config").trim() {
-            "" => Map::new(),
-            json => serde_json::from_str(json).context("the config is not a JSON object")?,
-        };
-        let config = skiff_cni::wrapping(default, options.clone())?;
-        self.options = options;
-        Ok(config)
+fn install(options: Map<String, Value>) -> Result<State> {
+    let (directory, binary) = (Path::new(layout::CNI_CONF_DIR), binary());
+    if binary.exists() && !is_ours(&binary) {
+        return Ok(State::Failed(anyhow!(
+            "another Multus is installed at {}; remove it first",
+            binary.display()
+        )));
     }
+    let Some(default) = skiff_cni::first_config_file(directory)? else {
+        return Ok(State::Waiting(format!("no default network is configured in {}", directory.display())));
+    };
+    if default < directory.join(FILE) {
+        return Ok(State::Failed(anyhow!("{} sorts before {FILE}; rename it", default.display())));
+    }
+    let config = match skiff_cni::wrapping(&default, options) {
+        Ok(config) => config,
+        Err(why) => return Ok(State::Failed(why)),
+    };
+    if !is_ours(&binary) {
+        system::allow_missing(fs_err::remove_file(&binary))?;
+        fs_err::os::unix::fs::symlink(layout::BINARY, &binary)?;
+    }
+    system::write_if_changed(&directory.join(FILE), &serde_json::to_vec_pretty(&config)?)?;
+    Ok(State::Ready)
+}
+
+/// Returns whether it is done, which it is once no pod is attached.
+fn uninstall(options: Map<String, Value>, was_on: bool) -> Result<bool> {
+    // Another Multus may have been installed since, under the same file name.
+    let config = Path::new(layout::CNI_CONF_DIR).join(FILE);
+    if was_on || fs_err::read_to_string(&config).is_ok_and(|text| text.contains(layout::CNI_KUBECONFIG)) {
+        system::allow_missing(fs_err::remove_file(config))?;
+    }
+    let is_done = skiff_cni::release_orphans(&options.into())? == 0;
+    if is_done {
+        fs_err::remove_file(binary())?;
+    }
+    Ok(is_done)
 }
 
 fn binary() -> PathBuf {

@@ -5,27 +5,31 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use serde_json::Value;
-use skiff_kube::object::{array, name, text};
+use k8s_openapi::api::core::v1::Node;
+use skiff_spec::node::NodeSpec;
 
-use crate::controller::NotYet;
-
-/// The object with this name, in a collection without namespaces.
-pub fn named<'a>(objects: &'a [Arc<Value>], wanted: &str) -> Option<&'a Value> {
-    objects.iter().map(Arc::as_ref).find(|object| name(object) == wanted)
-}
+use crate::controller::NotRegistered;
+use crate::object::{items, named};
 
 /// The node that the agent runs on, which its kubelet has to register first.
-pub fn own<'a>(nodes: &'a [Arc<Value>], own_name: &str) -> Result<&'a Value> {
-    Ok(named(nodes, own_name).ok_or(NotYet)?)
+pub fn own<'a>(nodes: &'a [Arc<Node>], spec: &NodeSpec) -> Result<&'a Node> {
+    Ok(named(nodes, &spec.name).ok_or(NotRegistered)?)
 }
 
-pub fn pod_ranges(node: &Value) -> Vec<IpNet> {
-    array(node, "/spec/podCIDRs").iter().filter_map(|range| range.as_str()?.parse().ok()).collect()
+/// Whether the agent runs on a control plane.
+pub fn is_control_plane(spec: &NodeSpec) -> bool {
+    spec.plan.control_planes().any(|node| node.name == spec.name)
+}
+
+pub fn pod_ranges(node: &Node) -> Vec<IpNet> {
+    items(&node.spec, |spec| &spec.pod_cidrs).iter().filter_map(|range| range.parse().ok()).collect()
 }
 
 /// The primary family's comes first.
-pub fn internal_addresses(node: &Value) -> Vec<IpAddr> {
-    let internal = array(node, "/status/addresses").iter().filter(|entry| entry["type"] == "InternalIP");
-    internal.filter_map(|entry| text(entry, "/address").parse().ok()).collect()
+pub fn internal_addresses(node: &Node) -> Vec<IpAddr> {
+    let addresses = items(&node.status, |status| &status.addresses).iter();
+    addresses
+        .filter(|entry| entry.type_ == "InternalIP")
+        .filter_map(|entry| entry.address.parse().ok())
+        .collect()
 }

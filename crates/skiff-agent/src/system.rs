@@ -5,8 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use skiff_process::Silent;
-use skiff_process::{Runner, SHORT};
+use skiff_process::{Runner, SHORT, Silent};
 
 /// Runs `program` to its end with `input`; a failure carries what it complained about.
 pub fn run(program: &str, args: &[&str], input: &str) -> Result<()> {

@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: skiff:agent
 rules:
-  # The node's gate, before the default roles allow it to everybody
+  # The nodes' proxy to the API servers asks this before the default roles allow it to everybody
   - nonResourceURLs: [/readyz]
     verbs: [get]
   # Routes, network policy, load balancers, metrics

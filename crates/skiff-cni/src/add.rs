@@ -1,13 +1,14 @@
 //! ADD: attaches a sandbox to all of its networks, or to none.
 
 use std::collections::HashSet;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use skiff_linux::namespace;
 use skiff_linux::netlink::Netlink;
+use skiff_process::Silent;
+use skiff_process::wait::Wait;
 
 use crate::api::Api;
 use crate::attachment::Attachment;
@@ -28,9 +29,10 @@ pub fn add(config: &Config, call: &Call) -> Result<Value> {
 
 fn add_or_roll_back(config: &Config, call: &Call) -> Result<Value> {
     wait_for_default_network(config)?;
-    let api = Api::patient(&config.kubeconfig);
+    let api = Api::with_retries(&config.kubeconfig);
     let pod = api.pod(call)?;
     let attachments = Resolver { config, api: &api }.attachments(&pod, call)?;
+    // A thread of its own enters the namespace. The socket that it opens stays there.
     let mut sandbox = namespace::in_network(&fs_err::File::open(&call.netns)?, Netlink::open)?;
     ensure_names_are_free(&mut sandbox, &attachments)?;
 
@@ -44,31 +46,29 @@ fn add_or_roll_back(config: &Config, call: &Call) -> Result<Value> {
     if let Err(error) = outcome {
         if let Err(left_over) = release::release(&record, &config.cni_dir, &call.netns) {
             // The runtime's DEL tries again, and needs the results for that.
-            let _ = record.save(&config.cni_dir);
+            if let Err(unsaved) = record.save(&config.cni_dir) {
+                crate::warn(format_args!("{unsaved:#}"));
+            }
             crate::warn(format_args!("{left_over:#}"));
         }
         return Err(error);
     }
     for attachment in &record.attachments {
-        api.notify(&pod, false, "AddedInterface", &status::added_message(attachment));
+        api.record_event(&pod, "Normal", "AddedInterface", &status::added_message(attachment));
     }
     let default = record.attachments.first().and_then(|attachment| attachment.result.as_ref());
     Ok(result::convert(default.context("the default network gave no result")?, &config.cni_version))
 }
 
 fn wait_for_default_network(config: &Config) -> Result<()> {
-    let began = Instant::now();
-    while !config.default_network_is_ready() {
-        if began.elapsed() > READINESS_WAIT {
-            let file = config.readiness_file.display();
-            bail!(CniError::new(
-                TRY_AGAIN,
-                format!("the default network is not ready: {file} is missing; check its pods or its log")
-            ));
-        }
-        thread::sleep(Duration::from_millis(250));
-    }
-    Ok(())
+    let file = config.readiness_file.display();
+    let wait = Wait::new(&Silent, READINESS_WAIT).every(Duration::from_millis(250));
+    wait.until_true(&file.to_string(), || config.default_network_is_ready()).with_context(|| {
+        CniError::new(
+            TRY_AGAIN,
+            format!("the default network is not ready: {file} is missing; check its pods or its log"),
+        )
+    })
 }
 
 /// Checked before any plugin runs, since rolling back would remove the link that had the name first.

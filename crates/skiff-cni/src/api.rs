@@ -2,18 +2,27 @@
 
 use std::cell::OnceCell;
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use skiff_kube::object::{annotation, name, namespace, uid};
-use skiff_kube::url::escape;
-use skiff_kube::{ApiError, Client, Notice};
+use k8s_openapi::api::core::v1::{self as core, Event, EventSource};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use skiff_kube::blocking::Client;
+use skiff_kube::{ApiError, Credentials};
+use skiff_process::Silent;
+use skiff_process::wait::{Look, Wait};
 
 use crate::call::Call;
 use crate::config::PLUGIN_TYPE;
+use crate::definition::NetworkAttachmentDefinition;
 use crate::error::{CniError, TRY_AGAIN};
+
+/// The plugin reads only a pod's metadata.
+pub type Pod = PartialObjectMeta<core::Pod>;
 
 const RETRY_TIME: Duration = Duration::from_millis(2500);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -28,17 +37,17 @@ pub struct Api<'a> {
 
 impl<'a> Api<'a> {
     /// For work that cannot be done without the API.
-    pub fn patient(kubeconfig: &'a Path) -> Self {
+    pub fn with_retries(kubeconfig: &'a Path) -> Self {
         Self { kubeconfig, timeout: Duration::from_secs(30), retry_time: RETRY_TIME, client: OnceCell::new() }
     }
 
     /// For work that goes on without it.
-    pub fn hasty(kubeconfig: &'a Path) -> Self {
-        Self { timeout: RETRY_TIME, retry_time: Duration::ZERO, ..Self::patient(kubeconfig) }
+    pub fn best_effort(kubeconfig: &'a Path) -> Self {
+        Self { timeout: RETRY_TIME, retry_time: Duration::ZERO, ..Self::with_retries(kubeconfig) }
     }
 
     /// The pod that the runtime is calling about.
-    pub fn pod(&self, call: &Call) -> Result<Value> {
+    pub fn pod(&self, call: &Call) -> Result<Pod> {
         let (namespace, name) = call.pod();
         ensure!(
             !namespace.is_empty() && !name.is_empty(),
@@ -47,11 +56,12 @@ impl<'a> Api<'a> {
         // A pod that is not found is waited for too: a static pod's mirror may be late.
         let pod = self
             .retry(|client| {
-                client.get_opt(&pod_path(namespace, name))?.context("the API server does not know it")
+                client.namespaced::<Pod>(namespace).get_opt(name)?.context("the API server does not know it")
             })
             .context(CniError::new(TRY_AGAIN, "cannot read the pod"))?;
-        let is_static = annotation(&pod, "kubernetes.io/config.source").is_some_and(|source| source != "api");
-        let (expected, found) = (call.arg("K8S_POD_UID"), uid(&pod));
+        let is_static =
+            pod.annotations().get("kubernetes.io/config.source").is_some_and(|source| source != "api");
+        let (expected, found) = (call.arg("K8S_POD_UID"), pod.uid().unwrap_or_default());
         ensure!(
             is_static || expected.is_empty() || expected == found,
             "the pod with UID {expected} was replaced by {found}"
@@ -59,25 +69,43 @@ impl<'a> Api<'a> {
         Ok(pod)
     }
 
-    pub fn definition(&self, namespace: &str, name: &str) -> Result<Option<Value>> {
-        let (namespace, name) = (escape(namespace), escape(name));
-        let path =
-            format!("/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions/{name}");
-        self.retry(|client| client.get_opt(&path))
+    pub fn definition(&self, namespace: &str, name: &str) -> Result<Option<NetworkAttachmentDefinition>> {
+        self.retry(|client| client.namespaced(namespace).get_opt(name))
     }
 
     /// Sets an annotation of `pod`, unless it is gone. The server itself retries a patch that meets a conflict.
-    pub fn annotate(&self, pod: &Value, key: &str, value: &str) -> Result<()> {
-        let path = format!("{}/status", pod_path(namespace(pod), name(pod)));
+    pub fn annotate(&self, pod: &Pod, key: &str, value: &str) -> Result<()> {
         // The UID keeps the patch off a successor with the same name.
-        let patch = json!({"metadata": {"uid": uid(pod), "annotations": {key: value}}});
-        ApiError::allow(ApiError::NOT_FOUND, self.retry(|client| client.merge_patch(&path, &patch))).map(drop)
+        let patch = &Patch::Merge(json!({"metadata": {"uid": pod.uid(), "annotations": {key: value}}}));
+        let patched = self.retry(|client| {
+            client.run(|client| async move {
+                let pods = kube::Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default());
+                pods.patch_status(&pod.name_any(), &PatchParams::default(), patch).await
+            })
+        });
+        ApiError::allow(ApiError::NOT_FOUND, patched)?;
+        Ok(())
     }
 
-    /// Records an event about `pod`, if it can.
-    pub fn notify(&self, pod: &Value, warning: bool, reason: &str, message: &str) {
-        let notice = Notice { source: PLUGIN_TYPE, warning, reason, message };
-        if let Err(error) = self.client().and_then(|client| client.record("Pod", pod, notice)) {
+    /// Records an event of the type `Normal` or `Warning` about `pod`, if it can.
+    pub fn record_event(&self, pod: &Pod, type_: &str, reason: &str, message: &str) {
+        let now = Time(Timestamp::now());
+        let event = Event {
+            metadata: ObjectMeta { generate_name: pod.metadata.name.clone(), ..ObjectMeta::default() },
+            involved_object: pod.object_ref(&()),
+            type_: Some(type_.to_owned()),
+            reason: Some(reason.to_owned()),
+            message: Some(message.to_owned()),
+            source: Some(EventSource { component: Some(PLUGIN_TYPE.to_owned()), host: None }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..Event::default()
+        };
+        let namespace = pod.namespace().unwrap_or_default();
+        if let Err(error) =
+            self.client().and_then(|client| client.namespaced::<Event>(&namespace).create(&event))
+        {
             crate::warn(format_args!("cannot record an event: {error:#}"));
         }
     }
@@ -86,20 +114,16 @@ impl<'a> Api<'a> {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let client = Client::from_kubeconfig(self.kubeconfig)?.with_timeout(self.timeout);
+        let client = Client::new(&Credentials::from_kubeconfig(self.kubeconfig)?)?.with_timeout(self.timeout);
         Ok(self.client.get_or_init(|| client))
     }
 
     fn retry<T>(&self, request: impl Fn(&Client) -> Result<T>) -> Result<T> {
-        let (client, began) = (self.client()?, Instant::now());
-        loop {
-            match request(client) {
-                Err(error) if is_transient(&error) && began.elapsed() < self.retry_time => {
-                    thread::sleep(RETRY_PAUSE)
-                }
-                answer => return answer,
-            }
-        }
+        let client = self.client()?;
+        Wait::new(&Silent, self.retry_time).every(RETRY_PAUSE).poll(|| match request(client) {
+            Err(error) if is_transient(&error) => Ok(Look::Pending(format!("the API server: {error:#}"))),
+            answer => answer.map(Look::Done),
+        })
     }
 }
 
@@ -107,8 +131,4 @@ fn is_transient(error: &anyhow::Error) -> bool {
     ApiError::find(error).is_none_or(|refusal| {
         matches!(refusal.code, ApiError::CONFLICT | ApiError::TOO_MANY_REQUESTS | 500..)
     })
-}
-
-fn pod_path(namespace: &str, name: &str) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", escape(namespace), escape(name))
 }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use skiff_kube::object::text;
 
 use crate::call::Call;
+use crate::json::text;
 use crate::network::Network;
 use crate::selection::Selection;
 use crate::{error, plugin};
@@ -69,7 +69,7 @@ impl Attachment {
             let output = plugin::run(path, "ADD", &self.call, &with_previous(config, result.as_ref()))?;
             let parsed = serde_json::from_slice(&output).ok().filter(Value::is_object);
             result =
-                Some(parsed.with_context(|| format!("the plugin {} gave no result", text(config, "/type")))?);
+                Some(parsed.with_context(|| format!("the plugin {} gave no result", text(config, "type")))?);
         }
         self.result = result;
         Ok(())
@@ -81,9 +81,10 @@ impl Attachment {
         // DEL gets the result of ADD only since 0.4.0.
         let result = self.result.as_ref().filter(|_| self.network.speaks(0, 4));
         let plugins = self.network.plugins.iter().rev();
-        error::gather(
-            plugins.map(|config| plugin::run(path, "DEL", &call, &with_previous(config, result)).map(drop)),
-        )
+        error::gather(plugins.map(|config| {
+            plugin::run(path, "DEL", &call, &with_previous(config, result))?;
+            Ok(())
+        }))
         .with_context(|| format!("cannot detach from {}", self.name))
     }
 

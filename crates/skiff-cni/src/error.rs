@@ -1,7 +1,5 @@
 //! Errors as the CNI specification reports them.
 
-use std::fmt;
-
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
@@ -17,7 +15,8 @@ pub const NOT_AVAILABLE: u64 = 50;
 pub const INTERNAL: u64 = 999;
 
 /// Gives a code to the `anyhow::Error` that it travels in, as its cause or as context.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct CniError {
     code: u64,
     message: String,
@@ -28,14 +27,6 @@ impl CniError {
         Self { code, message: message.into() }
     }
 }
-
-impl fmt::Display for CniError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for CniError {}
 
 pub fn to_json(error: &anyhow::Error) -> Value {
     let code = error.downcast_ref::<CniError>().map_or(INTERNAL, |error| error.code);

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skiff_kube::object::{array, text};
 
 use crate::VERSIONS;
 use crate::config::PLUGIN_TYPE;
+use crate::json::{array, text};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,7 +33,7 @@ impl Network {
         let unusable = |file: &Path| format!("cannot use {}", file.display());
         let mut network = Self::inline(&config, "").with_context(|| unusable(path))?;
         if !is_on(&config["loadOnlyInlinedPlugins"]) && !network.name.is_empty() {
-            for file in config_files(&path.with_file_name(&network.name)) {
+            for file in config_files(&path.with_file_name(&network.name))? {
                 network.push(read_json(&file)?).with_context(|| unusable(&file))?;
             }
         }
@@ -42,7 +42,7 @@ impl Network {
 
     /// The network with the plugins that are in `config` itself.
     fn inline(config: &Value, fallback_name: &str) -> Result<Self> {
-        let name = Some(text(config, "/name")).filter(|name| !name.is_empty()).unwrap_or(fallback_name);
+        let name = Some(text(config, "name")).filter(|name| !name.is_empty()).unwrap_or(fallback_name);
         let mut network = Self {
             name: name.to_owned(),
             version: version_of(config).to_owned(),
@@ -53,7 +53,7 @@ impl Network {
         if config.get("type").is_some() {
             network.push(config.clone())?;
         } else {
-            array(config, "/plugins").iter().try_for_each(|plugin| network.push(plugin.clone()))?;
+            array(config, "plugins").iter().try_for_each(|plugin| network.push(plugin.clone()))?;
         }
         Ok(network)
     }
@@ -65,7 +65,7 @@ impl Network {
 
     /// The network called `name` among the files in `directory`. Lists go before single configs.
     pub fn find(directory: &Path, name: &str) -> Result<Self> {
-        let mut files = config_files(directory);
+        let mut files = config_files(directory)?;
         files.sort_by_key(|file| file.extension().is_none_or(|extension| extension != "conflist"));
         match files.iter().find(|file| read_json(file).is_ok_and(|config| config["name"] == name)) {
             Some(file) => Self::from_file(file),
@@ -77,7 +77,7 @@ impl Network {
     }
 
     fn push(&mut self, mut plugin: Value) -> Result<()> {
-        let kind = text(&plugin, "/type");
+        let kind = text(&plugin, "type");
         ensure!(!kind.is_empty() && !kind.contains('/'), "{kind:?} is not the `type` of a plugin");
         ensure!(kind != PLUGIN_TYPE, "{PLUGIN_TYPE} cannot delegate to itself; name another `type`");
         plugin["name"] = self.name.as_str().into();
@@ -100,20 +100,20 @@ impl Network {
 }
 
 /// The file in `directory` that a runtime would take its network from, were this plugin not installed.
-pub fn first_config_file(directory: &Path) -> Option<PathBuf> {
+pub fn first_config_file(directory: &Path) -> Result<Option<PathBuf>> {
     // A bad file in a network's subdirectory is to be reported, not a reason to take the next network.
     let has_inline_plugins =
         |file: &Path| read_json(file).is_ok_and(|config| Network::new(&config, "").is_ok());
-    config_files(directory)
+    Ok(config_files(directory)?
         .into_iter()
-        .find(|file| has_inline_plugins(file) || Network::from_file(file).is_ok())
+        .find(|file| has_inline_plugins(file) || Network::from_file(file).is_ok()))
 }
 
 /// `cniVersion`, else the newest of `cniVersions` that is known. The former wins because older runtimes read only
 /// that, so it is the one that the installed plugins are sure to speak.
 fn version_of(config: &Value) -> &str {
-    let is_listed = |version: &&str| array(config, "/cniVersions").iter().any(|listed| listed == version);
-    match text(config, "/cniVersion") {
+    let is_listed = |version: &&str| array(config, "cniVersions").iter().any(|listed| listed == version);
+    match text(config, "cniVersion") {
         "" => VERSIONS.into_iter().rfind(is_listed).unwrap_or_default(),
         version => version,
     }
@@ -124,14 +124,12 @@ fn is_on(switch: &Value) -> bool {
     switch == true || switch.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true"))
 }
 
-fn config_files(directory: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> =
-        fs_err::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+fn config_files(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = crate::directory::entries(directory)?;
     files.retain(|file| {
         ["conf", "conflist", "json"].iter().any(|wanted| file.extension() == Some(wanted.as_ref()))
     });
-    files.sort();
-    files
+    Ok(files)
 }
 
 fn read_json(path: &Path) -> Result<Value> {
@@ -159,11 +157,11 @@ mod tests {
         let file = directory.path().join("10-lan.conflist");
         let list = json!({"name": "lan", "cniVersions": ["1.0.0", "9.0.0", "0.4.0"], "disableCheck": "True"});
         fs_err::write(&file, list.to_string()).unwrap();
-        assert_eq!(first_config_file(directory.path()), None);
+        assert_eq!(first_config_file(directory.path()).unwrap(), None);
 
         fs_err::create_dir(directory.path().join("lan")).unwrap();
         fs_err::write(directory.path().join("lan/a.conf"), r#"{"type": "a"}"#).unwrap();
-        assert_eq!(first_config_file(directory.path()).as_ref(), Some(&file));
+        assert_eq!(first_config_file(directory.path()).unwrap().as_ref(), Some(&file));
         let network = Network::from_file(&file).unwrap();
         assert_eq!(network.plugins, [json!({"type": "a", "name": "lan", "cniVersion": "1.0.0"})]);
         assert!(network.disable_check && !network.disable_gc);

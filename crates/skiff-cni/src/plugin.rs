@@ -1,26 +1,25 @@
 //! Runs one delegate plugin.
 
-use std::io::Write;
+use std::env;
 use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
-use std::sync::mpsc;
+use std::process::Command;
 use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use serde::Deserialize;
 use serde_json::Value;
-use skiff_kube::object::text;
+use skiff_process::{RunError, Runner, Silent};
 
 use crate::call::Call;
 use crate::error::{CniError, INTERNAL};
+use crate::json::text;
 
 /// Half of what the kubelet allows a new sandbox, which leaves time to roll back.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Runs `command` on the plugin that `config` names, found in `path`, and returns what it printed.
 pub fn run(path: &[PathBuf], command: &str, call: &Call, config: &Value) -> Result<Vec<u8>> {
-    let kind = text(config, "/type");
+    let kind = text(config, "type");
     let directories = env::join_paths(path)?;
     let program = path.iter().map(|directory| directory.join(kind)).find(|program| program.is_file());
     let program = program.with_context(|| {
@@ -29,78 +28,61 @@ pub fn run(path: &[PathBuf], command: &str, call: &Call, config: &Value) -> Resu
             directories.display()
         )
     })?;
-    let child = Command::new(&program)
+    let mut plugin = Command::new(program);
+    plugin
         .env("CNI_COMMAND", command)
         .env("CNI_CONTAINERID", &call.container_id)
         .env("CNI_NETNS", &call.netns)
         .env("CNI_IFNAME", &call.interface)
         .env("CNI_ARGS", &call.args)
-        .env("CNI_PATH", directories)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .with_context(|| format!("cannot run {}", program.display()))?;
-    let failed = || format!("the plugin {kind} failed");
-    let output = finish(child, config.to_string(), PATIENCE).with_context(failed)?;
-    if output.status.success() {
-        return Ok(output.stdout);
+        .env("CNI_PATH", directories);
+    call_within(TIME_LIMIT, &mut plugin, config).with_context(|| format!("the plugin {kind} failed"))
+}
+
+/// What a plugin prints when it fails.
+#[derive(Deserialize)]
+struct Failure {
+    code: Option<u64>,
+    msg: String,
+    details: Option<String>,
+}
+
+fn call_within(limit: Duration, plugin: &mut Command, config: &Value) -> Result<Vec<u8>> {
+    let input = config.to_string();
+    let (printed, outcome) =
+        Runner::new(&Silent, limit).capture(plugin, &|stdin| Ok(stdin.write_all(input.as_bytes())?))?;
+    let Err(error) = outcome else { return Ok(printed) };
+    if let Some(RunError::TimedOut { .. }) = error.downcast_ref() {
+        bail!("{error}; check what it depends on, such as its daemon");
     }
-    Err(failure(&output)).with_context(failed)
-}
-
-/// Gives `child` its input and waits for its end, killing it after `patience`.
-fn finish(mut child: Child, input: String, patience: Duration) -> Result<Output> {
-    let pid = Pid::from_child(&child);
-    let (sender, outcome) = mpsc::channel();
-    thread::Builder::new().spawn(move || {
-        if let Some(mut stdin) = child.stdin.take() {
-            // A plugin that has stopped reading is judged by its exit status.
-            let _ = stdin.write_all(input.as_bytes());
-        }
-        sender.send(child.wait_with_output()).ok()
-    })?;
-    let Ok(output) = outcome.recv_timeout(patience) else {
-        // The thread has not reaped it, so the pid is still the child's.
-        kill_process(pid, Signal::KILL)?;
-        bail!(
-            "it did not finish within {} s; check what it depends on, such as its daemon",
-            patience.as_secs()
-        );
+    // A plugin that crashes prints no report.
+    let Ok(Failure { code, msg, details }) = serde_json::from_slice(&printed) else { return Err(error) };
+    let message = match details.filter(|details| !details.is_empty()) {
+        Some(details) => format!("{msg}; {details}"),
+        None => msg,
     };
-    Ok(output?)
-}
-
-fn failure(output: &Output) -> CniError {
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
-    let message = match (text(&report, "/msg"), text(&report, "/details")) {
-        ("", _) => format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim()),
-        (message, "") => message.to_owned(),
-        (message, details) => format!("{message}; {details}"),
-    };
-    CniError::new(report["code"].as_u64().unwrap_or(INTERNAL), message)
+    bail!(CniError::new(code.unwrap_or(INTERNAL), message))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
-    use skiff_linux::process::wait_until;
+    use serde_json::json;
 
     use super::*;
+    use crate::error::to_json;
 
-    fn start(program: &str, args: &[&str]) -> Child {
-        Command::new(program).args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    fn call(limit: Duration, script: &str) -> Result<Vec<u8>, Value> {
+        let config = json!({"code": 7, "msg": "bad", "details": "why"});
+        call_within(limit, Command::new("sh").args(["-c", script]), &config).map_err(|error| to_json(&error))
     }
 
     #[test]
-    fn a_plugin_gets_its_input_and_one_that_hangs_is_killed() {
-        assert_eq!(finish(start("cat", &[]), "{}".to_owned(), PATIENCE).unwrap().stdout, b"{}");
-
-        let hanging = start("sleep", &["600"]);
-        let entry = format!("/proc/{}", hanging.id());
-        let error = finish(hanging, "{}".to_owned(), Duration::from_millis(50)).unwrap_err();
-        assert!(error.to_string().contains("did not finish"), "{error}");
-        assert!(wait_until(PATIENCE, || !Path::new(&entry).exists()));
+    fn a_plugins_report_is_passed_on_and_one_that_hangs_is_stopped() {
+        assert_eq!(call(TIME_LIMIT, "head -c 1").unwrap(), b"{");
+        let reported = call(TIME_LIMIT, "cat; exit 1").unwrap_err();
+        assert_eq!((&reported["code"], text(&reported, "msg")), (&json!(7), "bad; why"));
+        assert!(text(&call(TIME_LIMIT, "echo crashed >&2; exit 2").unwrap_err(), "msg").contains("crashed"));
+        let stopped = call(Duration::from_millis(50), "exec sleep 600").unwrap_err();
+        assert!(text(&stopped, "msg").contains("did not finish"), "{stopped}");
     }
 }

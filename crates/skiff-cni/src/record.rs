@@ -43,13 +43,16 @@ impl Record {
     }
 
     pub fn load_all(directory: &Path) -> Result<Vec<Self>> {
-        let names =
-            fs_err::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        // Drafts start with a dot.
-        let ids = names.filter_map(|name| name.into_string().ok()).filter(|name| !name.starts_with('.'));
-        ids.filter(|id| directory.join(id).is_file())
-            .filter_map(|id| Self::load(directory, &id).transpose())
-            .collect()
+        let mut records = Vec::new();
+        for path in crate::directory::entries(directory)?.iter().filter(|path| path.is_file()) {
+            // Drafts start with a dot.
+            if let Some(id) =
+                path.file_name().and_then(|name| name.to_str()).filter(|id| !id.starts_with('.'))
+            {
+                records.extend(Self::load(directory, id)?);
+            }
+        }
+        Ok(records)
     }
 
     /// Replaces the record in one step, readable by root alone.

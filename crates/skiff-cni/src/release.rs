@@ -21,7 +21,7 @@ pub fn delete(config: &Config, call: &Call) -> Result<()> {
 
 /// The best guess for a sandbox without a record, such as one from before this plugin was installed.
 fn reconstruct(config: &Config, call: &Call) -> Record {
-    let api = Api::hasty(&config.kubeconfig);
+    let api = Api::best_effort(&config.kubeconfig);
     let resolver = Resolver { config, api: &api };
     let default_only =
         |_| resolver.attach(0, resolver.default_network()?, call).map(|attachment| vec![attachment]);

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
-use skiff_kube::object::{annotation, name, namespace, text};
+use kube::ResourceExt;
+use serde_json::Map;
 
-use crate::api::Api;
+use crate::api::{Api, Pod};
 use crate::attachment::Attachment;
 use crate::call::Call;
 use crate::config::Config;
+use crate::definition::NetworkAttachmentDefinition;
 use crate::error::{BAD_CONFIG, CniError};
 use crate::network::{Network, first_config_file};
 use crate::selection::{self, Selection};
@@ -30,13 +31,18 @@ impl Choice {
         Self { name: network.name.clone(), network, selection: Selection::default() }
     }
 
-    fn from_definition(definition: &Value, selection: Selection, conf_dir: &Path) -> Result<Self> {
-        let full_name = format!("{}/{}", namespace(definition), name(definition));
-        let network = match text(definition, "/spec/config").trim() {
-            "" => Network::find(conf_dir, name(definition)),
+    fn from_definition(
+        definition: &NetworkAttachmentDefinition,
+        selection: Selection,
+        conf_dir: &Path,
+    ) -> Result<Self> {
+        let name = definition.name_any();
+        let full_name = format!("{}/{name}", definition.namespace().unwrap_or_default());
+        let network = match definition.config() {
+            "" => Network::find(conf_dir, &name),
             config => serde_json::from_str(config)
                 .context("spec.config is not JSON")
-                .and_then(|config| Network::new(&config, name(definition))),
+                .and_then(|config| Network::new(&config, &name)),
         };
         let unusable =
             || CniError::new(BAD_CONFIG, format!("cannot use the NetworkAttachmentDefinition {full_name}"));
@@ -51,7 +57,8 @@ pub struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// All of the pod's attachments, the default network's first.
-    pub fn attachments(&self, pod: &Value, call: &Call) -> Result<Vec<Attachment>> {
+    pub fn attachments(&self, pod: &Pod, call: &Call) -> Result<Vec<Attachment>> {
+        let home = pod.namespace().unwrap_or_default();
         let mut replacements = selections(pod, DEFAULT_NETWORK, &self.config.multus_namespace)?;
         ensure!(replacements.len() <= 1, "the annotation {DEFAULT_NETWORK} may name only one network");
         let mut choices = vec![match replacements.pop() {
@@ -63,12 +70,12 @@ impl Resolver<'_> {
                 choices.push(Choice::from_disk(Network::new(delegate, "")?));
             }
         }
-        if !self.config.system_namespaces.iter().any(|system| system == namespace(pod)) {
+        if !self.config.system_namespaces.contains(&home) {
             for reference in &self.config.default_networks {
                 choices.push(self.configured(reference)?);
             }
         }
-        for selection in selections(pod, NETWORKS, namespace(pod))? {
+        for selection in selections(pod, NETWORKS, &home)? {
             choices.push(self.selected(pod, selection)?);
         }
         choices
@@ -114,7 +121,7 @@ impl Resolver<'_> {
                 .with_context(|| format!("there is no NetworkAttachmentDefinition {namespace}/{name}"))
         } else if path.is_dir() {
             Network::from_file(
-                &first_config_file(path).with_context(|| format!("{reference} holds no CNI config"))?,
+                &first_config_file(path)?.with_context(|| format!("{reference} holds no CNI config"))?,
             )
         } else {
             Network::from_file(path)
@@ -123,28 +130,29 @@ impl Resolver<'_> {
     }
 
     /// A network that the pod names.
-    fn selected(&self, pod: &Value, selection: Selection) -> Result<Choice> {
-        let (home, namespace, name) = (namespace(pod), &selection.namespace, &selection.name);
+    fn selected(&self, pod: &Pod, selection: Selection) -> Result<Choice> {
+        let (home, namespace, name) =
+            (pod.namespace().unwrap_or_default(), &selection.namespace, &selection.name);
         ensure!(
-            self.config.allows(home, namespace),
+            self.config.allows(&home, namespace),
             "namespace isolation keeps pods in {home} from {namespace}/{name}; define it in {home}, or make {namespace} global"
         );
         let Some(definition) = self.api.definition(namespace, name)? else {
             let message =
                 format!("cannot find a network-attachment-definition ({name}) in namespace ({namespace})");
-            self.api.notify(pod, true, "NoNetworkFound", &message);
+            self.api.record_event(pod, "Warning", "NoNetworkFound", &message);
             bail!("{message}; create it, or correct the pod's annotation");
         };
-        if annotation(&definition, RESOURCE_NAME).is_some() {
+        if definition.annotations().contains_key(RESOURCE_NAME) {
             let message =
                 format!("{RESOURCE_NAME} of {namespace}/{name} is not supported: its plugin gets no device");
-            self.api.notify(pod, true, "SettingIgnored", &message);
+            self.api.record_event(pod, "Warning", "SettingIgnored", &message);
         }
         Choice::from_definition(&definition, selection, &self.config.conf_dir)
     }
 }
 
-fn selections(pod: &Value, key: &str, home: &str) -> Result<Vec<Selection>> {
-    selection::parse(annotation(pod, key).unwrap_or_default(), home)
+fn selections(pod: &Pod, key: &str, home: &str) -> Result<Vec<Selection>> {
+    selection::parse(pod.annotations().get(key).map_or("", String::as_str), home)
         .with_context(|| CniError::new(BAD_CONFIG, format!("the annotation {key} is invalid")))
 }

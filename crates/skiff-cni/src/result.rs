@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
-use skiff_kube::object::{array, text};
+
+use crate::json::{array, text};
 
 /// `result`, from a plugin of any version, in the shape of `version`, which is 0.3.0 or later.
 pub fn convert(result: &Value, version: &str) -> Value {
@@ -14,11 +15,11 @@ pub fn convert(result: &Value, version: &str) -> Value {
     for key in ["ip4", "ip6"] {
         if let Some(entry) = converted.as_object_mut().and_then(|fields| fields.remove(key)) {
             push(&mut converted, "ips", json!({"address": entry["ip"], "gateway": entry["gateway"]}));
-            array(&entry, "/routes").iter().for_each(|route| push(&mut converted, "routes", route.clone()));
+            array(&entry, "routes").iter().for_each(|route| push(&mut converted, "routes", route.clone()));
         }
     }
     for ip in converted.get_mut("ips").and_then(Value::as_array_mut).into_iter().flatten() {
-        let family = if text(ip, "/address").contains(':') { "6" } else { "4" };
+        let family = if text(ip, "address").contains(':') { "6" } else { "4" };
         let Some(fields) = ip.as_object_mut() else { continue };
         if version.starts_with("0.") {
             fields.insert("version".to_owned(), family.into());
@@ -38,21 +39,21 @@ fn push(result: &mut Value, key: &str, item: Value) {
 
 /// The address of an entry of `ips`.
 pub fn address(ip: &Value) -> Option<IpAddr> {
-    text(ip, "/address").parse::<IpNet>().ok().map(|net| net.addr())
+    text(ip, "address").parse::<IpNet>().ok().map(|net| net.addr())
 }
 
 /// The destination of `route`, if it is a default route.
 fn default_destination(route: &Value) -> Option<IpNet> {
-    text(route, "/dst").parse::<IpNet>().ok().filter(|destination| destination.prefix_len() == 0)
+    text(route, "dst").parse::<IpNet>().ok().filter(|destination| destination.prefix_len() == 0)
 }
 
 /// The gateways of the default routes. A route that names none goes through that of the address in its family.
 pub fn default_gateways(result: &Value) -> impl Iterator<Item = IpAddr> {
-    array(result, "/routes").iter().filter_map(|route| {
+    array(result, "routes").iter().filter_map(|route| {
         let destination = default_destination(route)?;
-        let of_addresses = array(result, "/ips").iter().map(|ip| text(ip, "/gateway"));
+        let of_addresses = array(result, "ips").iter().map(|ip| text(ip, "gateway"));
         let mut gateways =
-            [text(route, "/gw")].into_iter().chain(of_addresses).filter_map(|text| text.parse().ok());
+            [text(route, "gw")].into_iter().chain(of_addresses).filter_map(|text| text.parse().ok());
         gateways.find(|gateway: &IpAddr| destination.contains(gateway))
     })
 }

@@ -1,9 +1,9 @@
 //! What the pod is told about its attachments.
 
 use serde_json::{Value, json};
-use skiff_kube::object::{array, text};
 
 use crate::attachment::Attachment;
+use crate::json::{array, text};
 use crate::result;
 
 pub const ANNOTATION: &str = "k8s.v1.cni.cncf.io/network-status";
@@ -25,7 +25,7 @@ pub fn network_status(attachments: &[Attachment]) -> Value {
 /// The message of the attachment's `AddedInterface` event.
 pub fn added_message(attachment: &Attachment) -> String {
     let result = result_of(attachment);
-    let addresses: Vec<_> = array(&result, "/ips").iter().map(|ip| text(ip, "/address")).collect();
+    let addresses: Vec<_> = array(&result, "ips").iter().map(|ip| text(ip, "address")).collect();
     format!("Add {} [{}] from {}", attachment.call.interface, addresses.join(" "), attachment.name)
 }
 
@@ -35,15 +35,14 @@ fn result_of(attachment: &Attachment) -> Value {
 
 fn entries(network: &str, requested: &str, result: &Value) -> Vec<Value> {
     let unlisted = json!({"name": requested});
-    let listed = array(result, "/interfaces").iter().zip(0_u64..);
-    let mut inside: Vec<_> = listed.filter(|(link, _)| !text(link, "/sandbox").is_empty()).collect();
+    let listed = array(result, "interfaces").iter().zip(0_u64..);
+    let mut inside: Vec<_> = listed.filter(|(link, _)| !text(link, "sandbox").is_empty()).collect();
     if inside.is_empty() {
         inside.push((&unlisted, 0));
     }
     let first = inside[0].1;
     let entry = |&(link, index): &(&Value, u64)| {
-        let ips =
-            array(result, "/ips").iter().filter(|ip| ip["interface"].as_u64().unwrap_or(first) == index);
+        let ips = array(result, "ips").iter().filter(|ip| ip["interface"].as_u64().unwrap_or(first) == index);
         let ips: Vec<_> = ips.filter_map(result::address).collect();
         let gateways: Vec<_> = result::default_gateways(result).collect();
         let fields = [

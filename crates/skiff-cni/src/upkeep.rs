@@ -72,10 +72,11 @@ fn forward_collection(config: &Config, network: &Network, kept: &[Value]) -> Res
         for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
             plugin[key] = kept.into();
         }
-        plugin::run(&config.plugin_path(), "GC", &Call::default(), &plugin).map(drop)
+        plugin::run(&config.plugin_path(), "GC", &Call::default(), &plugin)?;
+        Ok(())
     }))
 }
 
 fn default_network(config: &Config) -> Result<Network> {
-    Ok(Resolver { config, api: &Api::patient(&config.kubeconfig) }.default_network()?.network)
+    Ok(Resolver { config, api: &Api::with_retries(&config.kubeconfig) }.default_network()?.network)
 }

@@ -110,6 +110,13 @@ impl<'a> Runner<'a> {
         String::from_utf8(contents(printed)?).context("the program printed something that is not text")
     }
 
+    /// As [`Runner::converse`], for a program whose output also matters when it has failed.
+    pub fn capture(self, command: &mut Command, feed: Feed<'_>) -> Result<(Vec<u8>, Result<()>)> {
+        let printed = scratch_file()?;
+        let outcome = self.supervise(command.stdout(printed.try_clone()?), Some(feed));
+        Ok((contents(printed)?, outcome))
+    }
+
     fn supervise(self, command: &mut Command, feed: Option<Feed<'_>>) -> Result<()> {
         let path = PathBuf::from(command.get_program());
         // skiff enters a native node by running itself from /proc.

@@ -4,10 +4,12 @@
 //! and never asks for a password at a `defaultBackend`. So the filter turns `auth-type` into an `auth-url` that leads
 //! to a route of Traefik's own on loopback, which checks the password. While that route is missing, nobody gets in.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use skiff_image::Digest;
+use skiff_oci::Digest;
 
 /// Traefik's entry point `internal`.
 const CHECKER: &str = "http://127.0.0.1:8082";
@@ -18,19 +20,14 @@ pub struct BasicAuth {
 }
 
 impl BasicAuth {
-    /// `format` is the value of `auth-secret-type`.
-    pub fn read(secret: &Value, format: &str, realm: &str) -> Result<Self> {
-        let decode = |value: &Value| -> Result<String> {
-            Ok(String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap_or_default())?)?)
-        };
+    /// `data` is the Secret's, and `format` is the value of `auth-secret-type`.
+    pub fn read(data: &BTreeMap<String, ByteString>, format: &str, realm: &str) -> Result<Self> {
         let file = match format {
-            "auth-file" => decode(secret["data"].get("auth").context("it has no key `auth`")?)?,
-            "auth-map" => {
-                let entries = secret["data"].as_object().into_iter().flatten();
-                entries
-                    .map(|(user, hash)| Ok(format!("{user}:{}\n", decode(hash)?)))
-                    .collect::<Result<_>>()?
-            }
+            "auth-file" => String::from_utf8(data.get("auth").context("it has no key `auth`")?.0.clone())?,
+            "auth-map" => data
+                .iter()
+                .map(|(user, hash)| Ok(format!("{user}:{}\n", str::from_utf8(&hash.0)?)))
+                .collect::<Result<_>>()?,
             _ => bail!("auth-secret-type is {format:?}, not auth-file or auth-map"),
         };
         Ok(Self { middleware: json!({"basicAuth": {"users": users(&file)?, "realm": realm}}) })

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-use skiff_kube::object::{array, name, namespace, text};
-
 use super::annotations::{NGINX, TRAEFIK};
 use super::review::{Provider, Review, is_unsafe, with_prefix};
+use crate::object::Object;
 
 /// PCRE has these, and Go's regular expressions do not.
 const PCRE_ONLY: [&str; 5] = ["(?=", "(?!", "(?<=", "(?<!", "(?>"];
@@ -15,12 +13,14 @@ pub fn settle(reviews: &mut [Review<'_>]) {
     refuse_for_whole_hosts(reviews);
     let for_nginx = |review: &&Review<'_>| review.provider == Provider::Nginx || !review.refusals.is_empty();
     let nginx_hosts: BTreeSet<_> =
-        reviews.iter().filter(for_nginx).flat_map(|review| of(review.ingress)).collect();
+        reviews.iter().filter(for_nginx).flat_map(|review| review.ingress.hosts()).collect();
     // The providers' rules differ in length, by which Traefik ranks them. So one provider serves all of a host.
     for review in
         reviews.iter_mut().filter(|review| review.class.is_none() && review.provider == Provider::Traefik)
     {
-        if with_prefix(review.ingress, TRAEFIK).is_empty() && !nginx_hosts.is_disjoint(&of(review.ingress)) {
+        if with_prefix(review.ingress, TRAEFIK).is_empty()
+            && !nginx_hosts.is_disjoint(&review.ingress.hosts())
+        {
             review.provider = Provider::Nginx;
             review.settings.insert("ssl-redirect", "false".to_owned());
         }
@@ -28,7 +28,7 @@ pub fn settle(reviews: &mut [Review<'_>]) {
     let regex_hosts = with_regexes(reviews);
     for review in reviews.iter_mut().filter(|review| review.provider == Provider::Nginx) {
         for (_, path) in
-            paths(review.ingress).filter(|(host, path)| regex_hosts.contains(host) && needs_pcre(path))
+            review.ingress.paths().filter(|(host, path)| regex_hosts.contains(host) && needs_pcre(path))
         {
             review.refusals.push(format!("the path {path:?} looks ahead or behind, which Traefik cannot"));
         }
@@ -41,9 +41,10 @@ fn refuse_for_whole_hosts(reviews: &mut [Review<'_>]) {
     for (index, review) in
         reviews.iter().enumerate().filter(|(_, review)| review.class != Some(Provider::Traefik))
     {
-        let own = of(review.ingress);
-        let sharers = || (0..reviews.len()).filter(|other| !own.is_disjoint(&of(reviews[*other].ingress)));
-        let source = format!("{}/{}", namespace(review.ingress), name(review.ingress));
+        let own = review.ingress.hosts();
+        let sharers =
+            || (0..reviews.len()).filter(|other| !own.is_disjoint(&reviews[*other].ingress.hosts()));
+        let source = format!("{}/{}", review.ingress.namespace_name(), review.ingress.name());
         let nginx = with_prefix(review.ingress, NGINX);
         if nginx.get("server-snippet").is_some_and(|value| is_unsafe("server-snippet", value)) {
             let why = format!("{NGINX}server-snippet of {source} is not supported, and holds for this host");
@@ -73,21 +74,9 @@ pub fn with_regexes<'a>(reviews: &[Review<'a>]) -> BTreeSet<&'a str> {
     let uses_regexes = |review: &&Review<'_>| {
         review.is_on("use-regex") || review.get("rewrite-target").is_some_and(|target| !target.is_empty())
     };
-    reviews.iter().filter(uses_regexes).flat_map(|review| of(review.ingress)).collect()
+    reviews.iter().filter(uses_regexes).flat_map(|review| review.ingress.hosts()).collect()
 }
 
 pub fn needs_pcre(path: &str) -> bool {
     PCRE_ONLY.iter().any(|construct| path.contains(construct))
-}
-
-/// A rule for every host has the empty one.
-fn of(ingress: &Value) -> BTreeSet<&str> {
-    array(ingress, "/spec/rules").iter().map(|rule| text(rule, "/host")).collect()
-}
-
-/// Each path with its host.
-pub fn paths(ingress: &Value) -> impl Iterator<Item = (&str, &str)> {
-    array(ingress, "/spec/rules").iter().flat_map(|rule| {
-        array(rule, "/http/paths").iter().map(|path| (text(rule, "/host"), text(path, "/path")))
-    })
 }

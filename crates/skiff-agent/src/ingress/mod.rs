@@ -6,7 +6,9 @@
 
 mod annotations;
 mod basic_auth;
+mod history;
 mod hosts;
+mod object;
 mod ranges;
 mod review;
 mod server;
@@ -14,86 +16,97 @@ mod server;
 mod tests;
 mod view;
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
-use std::{env, iter};
+use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
-use serde_json::{Value, json};
-use skiff_kube::object::{array, name, namespace, text};
-use skiff_kube::{ApiError, Client};
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use k8s_openapi::api::networking::v1::IngressLoadBalancerIngress;
+use kube::{Client, Config, Resource};
+use serde_json::json;
 
+use self::history::History;
+use self::object::Ingress;
 use self::review::Review;
-use self::view::{History, View};
-use crate::controller::{self, Objects, Watches, try_all};
+use self::view::View;
+use crate::addon::{self, Addon, setting};
+use crate::api;
+use crate::controller::{self, Context, Controller, try_all};
 use crate::events::Warnings;
-use crate::mirrors::Mirrors;
+use crate::informer::Informers;
+use crate::loadbalancer::{self, LoadBalancer};
 
 const API_VERSION: &str = "networking.k8s.io/v1";
-const INGRESSES: &str = "/apis/networking.k8s.io/v1/ingresses";
-const CLASSES: &str = "/apis/networking.k8s.io/v1/ingressclasses";
-/// Helm's records are large, and Traefik leaves them out too.
-const SECRETS: &str = "/api/v1/secrets?labelSelector=owner!%3Dhelm";
-const OWN_SERVICE: &str = "/api/v1/namespaces/ingress/services?fieldSelector=metadata.name%3Dtraefik";
-const LOAD_BALANCER: &str =
-    "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3Dskiff-loadbalancer";
 
 /// Returns only if it cannot start.
-pub fn run() -> Result<()> {
-    let variable = |name| env::var(name).with_context(|| format!("{name} is not set; this runs in a pod"));
-    let address: IpAddr = variable("KUBERNETES_SERVICE_HOST")?.parse()?;
-    let api_server =
-        format!("https://{}", SocketAddr::new(address, variable("KUBERNETES_SERVICE_PORT")?.parse()?));
-    let client = Client::in_pod(&api_server)?;
-    let history = Arc::new(History::new());
-    server::start(Arc::clone(&history), api_server)?;
-
-    let mut warnings = Warnings::default();
-    controller::repeat("ingress", Arc::new(Mirrors::new(client.clone())), |watches| {
-        reconcile(watches, &client, &history, &mut warnings)
-    })
+pub async fn run() -> Result<()> {
+    let config = Config::incluster().context("the filter runs only in a pod")?;
+    let history = History::default();
+    let _server = server::start(history.clone(), &config.cluster_url).await?;
+    let client = api::from_config(config)?;
+    let context = Context::new(client.clone(), Rc::new(Informers::new(client)));
+    controller::run(Filter { history, warnings: Warnings::default() }, context).await;
+    Ok(())
 }
 
-fn reconcile(
-    watches: &mut Watches,
-    client: &Client,
-    history: &History,
-    warnings: &mut Warnings,
-) -> Result<()> {
-    let [ingresses, classes, secrets, services, load_balancer] =
-        watches.watch([INGRESSES, CLASSES, SECRETS, OWN_SERVICE, LOAD_BALANCER])?;
-    let reviews = review::all(&ingresses, &classes, &secrets);
-    history.publish(View::of(&reviews));
+struct Filter {
+    history: History,
+    warnings: Warnings,
+}
 
-    warnings.forget_all_but(&ingresses);
-    let addresses = addresses(&services, &load_balancer);
-    try_all(reviews.iter().map(|review| report(client, warnings, review, &addresses)))
+impl Controller for Filter {
+    const NAME: &str = "ingress";
+
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()> {
+        let (classes, secrets) = (context.list().await?, context.list().await?);
+        let ingresses = context.list::<Ingress>().await?;
+        let reviews = review::all(&ingresses, &classes, &secrets);
+        self.history.publish(View::of(&reviews));
+
+        self.warnings.retain(ingresses.iter().filter_map(|ingress| ingress.metadata.uid.as_deref()));
+        let service = context.get("ingress", "traefik").await?;
+        let load_balancer = context.get(addon::NAMESPACE, LoadBalancer::CONFIG_MAP).await?;
+        let addresses = addresses(service.as_deref(), load_balancer.as_deref());
+        let mut results = Vec::new();
+        for review in &reviews {
+            results.push(self.report(&context.client, review, &addresses).await);
+        }
+        try_all(results)
+    }
+}
+
+impl Filter {
+    async fn report(
+        &mut self,
+        client: &Client,
+        review: &Review<'_>,
+        addresses: &[IngressLoadBalancerIngress],
+    ) -> Result<()> {
+        let ingress = review.ingress;
+        let refusals = review.refusals.iter().map(|why| ("Refused", format!("not served: {why}")));
+        let ignored = review.ignored.iter().map(|why| ("SettingIgnored", why.clone()));
+        for (reason, message) in refusals.chain(ignored) {
+            self.warnings.record(client, &ingress.object_ref(&()), reason, &message).await;
+        }
+
+        let addresses = if review.refusals.is_empty() { addresses } else { &[] };
+        if ingress.addresses() == addresses {
+            return Ok(());
+        }
+        api::patch(client, &**ingress, "status", json!({"status": {"loadBalancer": {"ingress": addresses}}}))
+            .await
+    }
 }
 
 /// The load balancer's addresses for Traefik, after the host's loopback unless the host can reach those.
-fn addresses(services: &Objects, load_balancer: &Objects) -> Vec<Value> {
-    let granted = services.iter().flat_map(|service| array(service, "/status/loadBalancer/ingress"));
-    let granted: Vec<_> = granted.filter_map(|entry| entry.get("ip")).map(|ip| json!({"ip": ip})).collect();
-    let has_relays = load_balancer.iter().any(|settings| !text(settings, "/data/ports").is_empty());
-    if granted.is_empty() || has_relays {
-        iter::once(json!({"ip": "127.0.0.1"})).chain(granted).collect()
-    } else {
-        granted
+fn addresses(
+    service: Option<&Service>,
+    load_balancer: Option<&ConfigMap>,
+) -> Vec<IngressLoadBalancerIngress> {
+    let granted = service.into_iter().flat_map(loadbalancer::ingress);
+    let mut ips: Vec<_> = granted.filter_map(|entry| entry.ip.clone()).collect();
+    let has_relays = load_balancer.is_some_and(|settings| !setting(settings, "ports").is_empty());
+    if ips.is_empty() || has_relays {
+        ips.insert(0, "127.0.0.1".to_owned());
     }
-}
-
-fn report(client: &Client, warnings: &mut Warnings, review: &Review<'_>, addresses: &[Value]) -> Result<()> {
-    let ingress = review.ingress;
-    let refusals = review.refusals.iter().map(|why| ("Refused", format!("not served: {why}")));
-    let ignored = review.ignored.iter().map(|why| ("SettingIgnored", why.clone()));
-    warnings.say(client, (API_VERSION, "Ingress"), ingress, refusals.chain(ignored));
-
-    let addresses = if review.refusals.is_empty() { addresses } else { &[] };
-    if array(ingress, "/status/loadBalancer/ingress") == addresses {
-        return Ok(());
-    }
-    let path =
-        format!("/apis/{API_VERSION}/namespaces/{}/ingresses/{}/status", namespace(ingress), name(ingress));
-    let patch = json!({"status": {"loadBalancer": {"ingress": addresses}}});
-    ApiError::allow(ApiError::NOT_FOUND, client.merge_patch(&path, &patch)).map(drop)
+    ips.into_iter().map(|ip| IngressLoadBalancerIngress { ip: Some(ip), ..Default::default() }).collect()
 }

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-use skiff_kube::object::{annotation, name, namespace, text};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::networking::v1::IngressClass;
+use kube::ResourceExt;
 
 use super::annotations::{self, ACCESS, NGINX, Support, TRAEFIK, TRAEFIK_ACCESS};
 use super::basic_auth::BasicAuth;
+use super::object::Ingress;
 use super::{hosts, ranges};
-use crate::nodes::named;
+use crate::object::{Object, named, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
@@ -19,7 +22,7 @@ pub enum Provider {
 }
 
 pub struct Review<'a> {
-    pub ingress: &'a Value,
+    pub ingress: &'a Ingress,
     /// The provider that its class asks for. `public` asks for none.
     pub class: Option<Provider>,
     pub provider: Provider,
@@ -33,9 +36,9 @@ pub struct Review<'a> {
 
 /// Leaves out the Ingresses of other controllers.
 pub fn all<'a>(
-    ingresses: &'a [Arc<Value>],
-    classes: &[Arc<Value>],
-    secrets: &[Arc<Value>],
+    ingresses: &'a [Arc<Ingress>],
+    classes: &[Arc<IngressClass>],
+    secrets: &[Arc<Secret>],
 ) -> Vec<Review<'a>> {
     let mut reviews: Vec<_> =
         ingresses.iter().filter_map(|ingress| Review::new(ingress, classes, secrets)).collect();
@@ -44,19 +47,24 @@ pub fn all<'a>(
 }
 
 /// The annotations that start with `prefix`, without it.
-pub fn with_prefix<'a>(ingress: &'a Value, prefix: &str) -> BTreeMap<&'a str, &'a str> {
-    let annotations = ingress["metadata"]["annotations"].as_object().into_iter().flatten();
-    annotations.filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value.as_str()?))).collect()
+pub fn with_prefix<'a>(ingress: &'a Ingress, prefix: &str) -> BTreeMap<&'a str, &'a str> {
+    ingress
+        .annotations()
+        .iter()
+        .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value.as_str())))
+        .collect()
 }
 
 impl<'a> Review<'a> {
-    fn new(ingress: &'a Value, classes: &[Arc<Value>], secrets: &[Arc<Value>]) -> Option<Self> {
-        let class_name = ingress["spec"]["ingressClassName"]
-            .as_str()
-            .or(annotation(ingress, "kubernetes.io/ingress.class"));
+    fn new(ingress: &'a Ingress, classes: &[Arc<IngressClass>], secrets: &[Arc<Secret>]) -> Option<Self> {
+        let class_name = ingress
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.ingress_class_name.as_deref())
+            .or(ingress.annotation("kubernetes.io/ingress.class"));
         let class = match class_name.filter(|name| !name.is_empty()) {
             None => None,
-            Some(name) => match text(named(classes, name)?, "/spec/controller") {
+            Some(name) => match text(&named(classes, name)?.spec, |spec| &spec.controller) {
                 "k8s.io/ingress-nginx" => Some(Provider::Nginx),
                 "traefik.io/ingress-controller" => (name == "traefik").then_some(Provider::Traefik),
                 _ => return None,
@@ -132,7 +140,9 @@ impl<'a> Review<'a> {
             Support::Missing => Err("is not supported"),
         };
         match understood {
-            Ok(value) => drop(self.settings.insert(name, value)),
+            Ok(value) => {
+                self.settings.insert(name, value);
+            }
             Err(why) => self.ignore(name, why),
         }
     }
@@ -187,7 +197,7 @@ impl<'a> Review<'a> {
     }
 
     /// Puts what decides who is let in into a form that Traefik enforces.
-    fn translate_access(&mut self, secrets: &[Arc<Value>]) -> Result<()> {
+    fn translate_access(&mut self, secrets: &[Arc<Secret>]) -> Result<()> {
         if let Some(guard) = self.guard() {
             ensure!(!self.is_on("ssl-passthrough"), "{NGINX}{guard} cannot be enforced with ssl-passthrough");
         }
@@ -218,27 +228,27 @@ impl<'a> Review<'a> {
         Ok(())
     }
 
-    fn translate_passwords(&mut self, secrets: &[Arc<Value>]) -> Result<()> {
+    fn translate_passwords(&mut self, secrets: &[Arc<Secret>]) -> Result<()> {
         let Some(kind) = self.get("auth-type") else { return Ok(()) };
         ensure!(kind == "basic", "{NGINX}auth-type: only basic is supported, not {kind:?}");
         ensure!(self.get("auth-url").is_none(), "{NGINX}auth-type cannot be combined with auth-url");
         let secret = self.secret("auth-secret", secrets)?;
         let (format, realm) = (self.get("auth-secret-type"), self.get("auth-realm"));
-        let auth = BasicAuth::read(secret, format.unwrap_or("auth-file"), realm.unwrap_or_default())
-            .with_context(|| format!("{NGINX}auth-secret: cannot use the Secret {}", name(secret)))?;
+        let auth = BasicAuth::read(data(secret), format.unwrap_or("auth-file"), realm.unwrap_or_default())
+            .with_context(|| format!("{NGINX}auth-secret: cannot use the Secret {}", secret.name()))?;
         self.settings.retain(|name, _| !name.starts_with("auth-") || name.starts_with("auth-tls-"));
         self.settings.insert("auth-url", auth.url());
         self.basic_auth = Some(auth);
         Ok(())
     }
 
-    fn translate_certificates(&mut self, secrets: &[Arc<Value>]) -> Result<()> {
+    fn translate_certificates(&mut self, secrets: &[Arc<Secret>]) -> Result<()> {
         if self.get("auth-tls-secret").is_none() {
             return Ok(());
         }
         let secret = self.certificate_authority("auth-tls-secret", secrets)?;
         ensure!(
-            secret["data"]["ca.crl"].is_null(),
+            !data(secret).contains_key("ca.crl"),
             "{NGINX}auth-tls-secret: its revocation list cannot be enforced"
         );
         let is_required =
@@ -258,22 +268,30 @@ impl<'a> Review<'a> {
     fn certificate_authority<'s>(
         &mut self,
         setting: &'static str,
-        secrets: &'s [Arc<Value>],
-    ) -> Result<&'s Value> {
+        secrets: &'s [Arc<Secret>],
+    ) -> Result<&'s Secret> {
         let secret = self.secret(setting, secrets)?;
-        ensure!(!text(secret, "/data/ca.crt").is_empty(), "{NGINX}{setting}: the Secret has no ca.crt");
-        self.settings.insert(setting, format!("{}/{}", namespace(secret), name(secret)));
+        ensure!(
+            data(secret).get("ca.crt").is_some_and(|pem| !pem.0.is_empty()),
+            "{NGINX}{setting}: the Secret has no ca.crt"
+        );
+        self.settings.insert(setting, format!("{}/{}", secret.namespace_name(), secret.name()));
         Ok(secret)
     }
 
-    fn secret<'s>(&self, setting: &str, secrets: &'s [Arc<Value>]) -> Result<&'s Value> {
+    fn secret<'s>(&self, setting: &str, secrets: &'s [Arc<Secret>]) -> Result<&'s Secret> {
         let reference = self.get(setting).with_context(|| format!("{NGINX}{setting} is missing"))?;
-        let home = namespace(self.ingress);
+        let home = self.ingress.namespace_name();
         let (wanted_home, wanted) = reference.split_once('/').unwrap_or((home, reference));
         ensure!(wanted_home == home, "{NGINX}{setting}: {reference} is not in the Ingress's namespace");
-        let found = secrets.iter().find(|secret| namespace(secret) == home && name(secret) == wanted);
+        let found = secrets.iter().find(|secret| secret.namespace_name() == home && secret.name() == wanted);
         Ok(found.with_context(|| format!("{NGINX}{setting}: there is no Secret {home}/{wanted}"))?)
     }
+}
+
+fn data(secret: &Secret) -> &BTreeMap<String, ByteString> {
+    static NONE: BTreeMap<String, ByteString> = BTreeMap::new();
+    secret.data.as_ref().unwrap_or(&NONE)
 }
 
 /// Whether leaving out this annotation would let in what ingress-nginx keeps out.

@@ -1,81 +1,122 @@
 //! Answers Traefik on the pod's loopback: Ingresses and their classes from the view, and all else by a redirect to
 //! the API server.
 
-use std::io::{BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread;
+use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use futures::{FutureExt, StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use hyper::header::{CONNECTION, HeaderValue, LOCATION};
+use hyper::{StatusCode, Uri};
 use serde_json::{Value, json};
 
-use super::view::{Collection, History, View};
-use super::{API_VERSION, CLASSES, INGRESSES};
-use crate::http::{parameter, read_request, refusal};
+use super::API_VERSION;
+use super::history::{History, Version};
+use super::view::{Collection, View};
+use crate::http::{self, Body, Response, parameter, refusal};
+use crate::task::Task;
 
 const PORT: u16 = 8081;
-/// How long a request waits for the first view, and a watch for a change.
+/// How long a client has for its request, a request waits for the first view, and a watch for a change.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn start(history: Arc<History>, api_server: String) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))
-        .with_context(|| format!("cannot listen on port {PORT}"))?;
-    thread::spawn(move || {
-        // Traefik asks again after a failure.
-        skiff_net::relay::accept_each(&listener, move |client| drop(answer(&client, &history, &api_server)));
-    });
-    Ok(())
+/// Picks one kind's objects from a view.
+type Pick = fn(&View) -> &Collection;
+
+pub async fn start(history: History, api_server: &Uri) -> Result<Task> {
+    let server =
+        Rc::new(Server { history, api_server: api_server.to_string().trim_end_matches('/').to_owned() });
+    Ok(http::accept(http::listen(PORT).await?, PATIENCE, move |client| {
+        let server = Rc::clone(&server);
+        async move {
+            http::serve(client, PATIENCE, async |request| {
+                let mut response = server.answer(request.uri()).await;
+                // Go keeps an idle connection for longer than PATIENCE, and could use it just as it is closed.
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                response
+            })
+            .await
+        }
+        .boxed_local()
+    }))
 }
 
-fn answer(mut client: &TcpStream, history: &History, api_server: &str) -> Result<()> {
-    client.set_nodelay(true)?;
-    client.set_read_timeout(Some(PATIENCE))?;
-    client.set_write_timeout(Some(PATIENCE))?;
-    let (_, target) = read_request(&mut BufReader::new(client))?;
-    let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    let latest = || history.after(0, PATIENCE).context("the API server has not answered yet");
-    let (kind, pick): (_, fn(&View) -> &Collection) = match path {
-        INGRESSES => ("IngressList", |view| &view.ingresses),
-        CLASSES => ("IngressClassList", |view| &view.classes),
-        "/configuration" => return send(client, (200, latest()?.1.configuration.clone())),
-        // As when Traefik is told to watch only some namespaces, which would go round the filter.
-        _ if path.starts_with("/apis/networking.k8s.io/") => {
-            return send(
-                client,
-                refusal(403, "Forbidden", "Ingresses can only be listed for all namespaces"),
+struct Server {
+    history: History,
+    api_server: String,
+}
+
+impl Server {
+    async fn answer(&self, uri: &Uri) -> Response {
+        match uri.path().strip_prefix("/apis/networking.k8s.io/") {
+            Some("v1/ingresses") => self.collection(uri, "Ingress", |view| &view.ingresses).await,
+            Some("v1/ingressclasses") => self.collection(uri, "IngressClass", |view| &view.classes).await,
+            // As when Traefik is told to watch only some namespaces, which would go round the filter.
+            Some(_) => {
+                refusal(StatusCode::FORBIDDEN, "Forbidden", "Ingresses can only be listed for all namespaces")
+            }
+            None if uri.path() == "/configuration" => {
+                self.latest(|(_, view)| http::json(&view.configuration)).await
+            }
+            None => self.redirect(uri),
+        }
+    }
+
+    async fn collection(&self, uri: &Uri, kind: &'static str, pick: Pick) -> Response {
+        if parameter(uri, "watch") != "true" {
+            let list = |(number, view): Version| {
+                let items: Value = pick(&view).values().map(|object| at_version(object, number)).collect();
+                let list = json!({"apiVersion": API_VERSION, "kind": format!("{kind}List"), "items": items});
+                http::json(&at_version(&list, number))
+            };
+            return self.latest(list).await;
+        }
+        // After either refusal, client-go lists and then watches from there.
+        if parameter(uri, "sendInitialEvents") == "true" {
+            return refusal(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "Invalid",
+                "sendInitialEvents is not supported",
             );
         }
-        _ => {
-            let head = format!("Location: {api_server}{target}\r\nContent-Length: 0\r\nConnection: close");
-            return Ok(client.write_all(format!("HTTP/1.1 307 \r\n{head}\r\n\r\n").as_bytes())?);
+        match parameter(uri, "resourceVersion").parse().ok().and_then(|number| self.history.get(number)) {
+            Some(known) => http::ok(watch(self.history.clone(), known, kind, pick)),
+            None => refusal(StatusCode::GONE, "Expired", "too old resource version"),
         }
-    };
-    if parameter(query, "watch") != "true" {
-        let (number, view) = latest()?;
-        let items: Value = pick(&view).values().map(|object| at_version(object, number)).collect();
-        let metadata = json!({"resourceVersion": number.to_string()});
-        return send(
-            client,
-            (200, json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "items": items})),
-        );
     }
-    // After either refusal, client-go lists and then watches from there.
-    if parameter(query, "sendInitialEvents") == "true" {
-        return send(client, refusal(422, "Invalid", "sendInitialEvents is not supported"));
+
+    async fn latest(&self, answer: impl FnOnce(Version) -> Response) -> Response {
+        let message = "the API server has not answered yet";
+        let unavailable = || refusal(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message);
+        self.history.after(0, PATIENCE).await.map_or_else(unavailable, answer)
     }
-    let known = parameter(query, "resourceVersion").parse().ok().and_then(|number| history.get(number));
-    let Some((mut number, mut view)) = known else {
-        return send(client, refusal(410, "Expired", "too old resource version"));
-    };
-    client.write_all(head(200).as_bytes())?;
-    while let Some((next_number, next)) = history.after(number, PATIENCE) {
-        client.write_all(events(pick(&view), pick(&next), next_number).as_bytes())?;
-        (number, view) = (next_number, next);
+
+    fn redirect(&self, uri: &Uri) -> Response {
+        // Anything but a path could change the host that the location names.
+        let target = uri.path_and_query().filter(|target| target.as_str().starts_with('/'));
+        let Some(Ok(location)) = target.map(|target| format!("{}{target}", self.api_server).try_into())
+        else {
+            return refusal(StatusCode::BAD_REQUEST, "BadRequest", "the request names no path");
+        };
+        let mut response = Response::default();
+        *response.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+        response.headers_mut().insert(LOCATION, location);
+        response
     }
-    let kind = kind.trim_end_matches("List");
-    let bookmark = at_version(&json!({"apiVersion": API_VERSION, "kind": kind}), number);
-    Ok(writeln!(client, "{}", json!({"type": "BOOKMARK", "object": bookmark}))?)
+}
+
+/// The events since `known`. After a quiet while, it ends with a bookmark.
+fn watch(history: History, known: Version, kind: &'static str, pick: Pick) -> Body {
+    let chunks = stream::unfold(Some((history, known)), move |state| async move {
+        let (history, (number, view)) = state?;
+        Some(match history.after(number, PATIENCE).await {
+            Some(next) => (events(pick(&view), pick(&next.1), next.0), Some((history, next))),
+            None => (event("BOOKMARK", &json!({"apiVersion": API_VERSION, "kind": kind}), number), None),
+        })
+    });
+    StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk.into())))).boxed_unsync()
 }
 
 /// Additions come last, so that an Ingress is refused before the one that is the reason appears.
@@ -84,21 +125,15 @@ fn events(old: &Collection, new: &Collection, number: u64) -> String {
     let modified = new.iter().filter(|(key, object)| old.get(key).is_some_and(|before| before != *object));
     let added = new.iter().filter(|(key, _)| !old.contains_key(key)).map(|(_, object)| ("ADDED", object));
     let all = deleted.chain(modified.map(|(_, object)| ("MODIFIED", object))).chain(added);
-    all.map(|(kind, object)| json!({"type": kind, "object": at_version(object, number)}).to_string() + "\n")
-        .collect()
+    all.map(|(kind, object)| event(kind, object, number)).collect()
+}
+
+fn event(kind: &str, object: &Value, number: u64) -> String {
+    json!({"type": kind, "object": at_version(object, number)}).to_string() + "\n"
 }
 
 fn at_version(object: &Value, number: u64) -> Value {
     let mut object = object.clone();
     object["metadata"]["resourceVersion"] = number.to_string().into();
     object
-}
-
-/// The body ends with the connection.
-fn head(status: u16) -> String {
-    format!("HTTP/1.1 {status} \r\nContent-Type: application/json\r\nConnection: close\r\n\r\n")
-}
-
-fn send(mut client: &TcpStream, (status, body): (u16, Value)) -> Result<()> {
-    Ok(client.write_all(format!("{}{body}", head(status)).as_bytes())?)
 }

@@ -1,13 +1,12 @@
 //! What Traefik is shown for each kind of Ingress.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value, json};
-use skiff_kube::object::{annotation, text};
 
 use super::annotations::{NGINX, TRAEFIK};
 use super::review;
 use super::view::View;
+use crate::informer::received;
+use crate::object::Object;
 
 /// An Ingress of no class for `shop.test`. Annotations get ingress-nginx's prefix unless they have one.
 fn ingress(name: &str, path: &str, annotations: &[(&str, &str)]) -> Value {
@@ -25,23 +24,37 @@ fn ingress(name: &str, path: &str, annotations: &[(&str, &str)]) -> Value {
 /// For each Ingress, what Traefik sees and all that the user is told.
 fn filter(ingresses: &[Value]) -> Vec<(Value, String)> {
     let secret =
-        |name, data| Arc::new(json!({"metadata": {"namespace": "shop", "name": name}, "data": data}));
+        |name, data| received(json!({"metadata": {"namespace": "shop", "name": name}, "data": data}));
     let secrets = [
         secret("ca", json!({"ca.crt": "eA=="})),
         secret("revoking", json!({"ca.crt": "eA==", "ca.crl": "eA=="})),
     ];
-    let ingresses: Vec<_> = ingresses.iter().cloned().map(Arc::new).collect();
+    let ingresses: Vec<_> = ingresses.iter().cloned().map(received).collect();
     let reviews = review::all(&ingresses, &[], &secrets);
     let view = View::of(&reviews);
     let outcome = |review: &review::Review<'_>| {
-        let key = ("shop".to_owned(), text(review.ingress, "/metadata/name").to_owned());
+        let key = ("shop".to_owned(), review.ingress.name().to_owned());
         (view.ingresses[&key].clone(), [&review.refusals[..], &review.ignored].concat().join("\n"))
     };
     reviews.iter().map(outcome).collect()
 }
 
 fn is_served(shown: &Value) -> bool {
-    text(shown, "/spec/rules/0/http/paths/0/backend/service/name") == "web"
+    first_path(shown)["backend"]["service"]["name"] == "web"
+}
+
+fn first_path(shown: &Value) -> &Value {
+    &shown["spec"]["rules"][0]["http"]["paths"][0]
+}
+
+#[test]
+fn fields_of_a_later_kubernetes_reach_traefik() {
+    let mut later = ingress("a", "/a", &[("use-regex", "true")]);
+    later["spec"]["new"] = 1.into();
+    later["spec"]["rules"][0]["http"]["paths"][0]["new"] = 2.into();
+    let (shown, _) = filter(&[later]).remove(0);
+    assert_eq!([&shown["spec"]["new"], &first_path(&shown)["new"]], [1, 2]);
+    assert_eq!(first_path(&shown)["path"], "/a.*");
 }
 
 #[test]
@@ -79,7 +92,10 @@ fn any_other_setting_that_has_no_effect_is_named_and_the_ingress_is_served() {
     }
     let (shown, told) =
         filter(&[ingress("a", "/", &[("enable-modsecurity", "false"), ("use-regex", "1")])]).remove(0);
-    assert_eq!((annotation(&shown, &format!("{NGINX}use-regex")), told.as_str()), (Some("true"), ""));
+    assert_eq!(
+        (shown["metadata"]["annotations"][format!("{NGINX}use-regex")].as_str(), told.as_str()),
+        (Some("true"), "")
+    );
 }
 
 #[test]
@@ -97,7 +113,7 @@ fn one_provider_serves_a_host_and_a_rewrite_takes_the_whole_path() {
     assert_eq!(filter(std::slice::from_ref(&plain))[0].0["spec"]["ingressClassName"], "traefik");
     let to_root = [("rewrite-target", "/")];
     let all = filter(&[plain, ingress("api", "/api", &to_root), ingress("root", "/", &to_root)]);
-    let paths: Vec<_> = all.iter().map(|(shown, _)| text(shown, "/spec/rules/0/http/paths/0/path")).collect();
+    let paths: Vec<_> = all.iter().map(|(shown, _)| &first_path(shown)["path"]).collect();
     assert_eq!(paths, ["/api/v2.*", "/api.*", "/"]);
     assert!(all.iter().all(|(shown, _)| shown["spec"]["ingressClassName"] == "nginx"));
 }

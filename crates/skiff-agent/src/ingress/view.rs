@@ -1,20 +1,17 @@
-//! What Traefik is shown, and the recent versions of that, from which a watch's events are worked out.
+//! What Traefik is shown. The objects are JSON, because they carry fields that the filter does not know.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Map, Value, json};
-use skiff_kube::object::{name, namespace, text};
+use k8s_openapi::api::networking::v1::{IngressClass, IngressClassSpec};
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
 use super::annotations::{NGINX, TRAEFIK};
 use super::review::{Provider, Review, with_prefix};
-use super::{API_VERSION, hosts};
-use crate::mirrors::lock;
+use super::{API_VERSION, hosts, object};
 
 /// No Service can have this name, and the nginx provider answers 503 for one that does not exist.
 const NO_SERVICE: &str = "refused.invalid";
-const VERSIONS_KEPT: usize = 16;
 
 /// By namespace and name.
 pub type Collection = BTreeMap<(String, String), Value>;
@@ -29,10 +26,14 @@ pub struct View {
 
 impl View {
     pub fn of(reviews: &[Review<'_>]) -> Self {
-        let keyed = |object: Value| ((namespace(&object).to_owned(), name(&object).to_owned()), object);
-        let class = |(name, controller)| {
-            let spec = json!({"controller": controller});
-            json!({"apiVersion": API_VERSION, "kind": "IngressClass", "metadata": {"name": name}, "spec": spec})
+        let keyed = |object: Value| {
+            let part = |key| object["metadata"][key].as_str().unwrap_or_default().to_owned();
+            ((part("namespace"), part("name")), object)
+        };
+        let class = |(name, controller): (&str, &str)| {
+            let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+            let spec = IngressClassSpec { controller: Some(controller.to_owned()), parameters: None };
+            json!(IngressClass { metadata, spec: Some(spec) })
         };
         let classes = [("traefik", "traefik.io/ingress-controller"), ("nginx", "k8s.io/ingress-nginx")];
         let paths = Paths::of(reviews);
@@ -55,15 +56,14 @@ struct Paths<'a> {
 impl<'a> Paths<'a> {
     fn of(reviews: &[Review<'a>]) -> Self {
         let not_rewritten = reviews.iter().flat_map(|review| {
-            hosts::paths(review.ingress).filter(|(_, path)| review.get("rewrite-target") == Some(path))
+            review.ingress.paths().filter(|(_, path)| review.get("rewrite-target") == Some(path))
         });
         Self { regex_hosts: hosts::with_regexes(reviews), not_rewritten: not_rewritten.collect() }
     }
 
     /// nginx replaces the whole path with the `rewrite-target`, and Traefik only the part that matches. All paths of
     /// the host are made to match to the end, so that the longest still wins.
-    fn adapt(&self, host: &str, entry: &mut Value) {
-        let path = text(entry, "/path");
+    fn adapt(&self, host: &str, path: &str, entry: &mut Value) {
         if !self.regex_hosts.contains(host) || path.is_empty() {
             return;
         }
@@ -83,40 +83,41 @@ impl<'a> Paths<'a> {
 fn shown(review: &Review<'_>, paths: &Paths<'_>) -> Value {
     let (ingress, is_refused) = (review.ingress, !review.refusals.is_empty());
     let is_traefiks = review.provider == Provider::Traefik && !is_refused;
-    let mut spec = ingress["spec"].clone();
+    let mut spec = ingress.raw_spec.clone();
     spec["ingressClassName"] = if is_traefiks { "traefik" } else { "nginx" }.into();
-    let annotations: Map<_, _> = if is_traefiks {
+    let annotations: BTreeMap<_, _> = if is_traefiks {
         with_prefix(ingress, TRAEFIK)
             .iter()
-            .map(|(name, value)| (format!("{TRAEFIK}{name}"), json!(value)))
+            .map(|(name, value)| (format!("{TRAEFIK}{name}"), (*value).to_owned()))
             .collect()
     } else {
         let shapes_routes =
             |name: &str| ["canary", "rewrite-target", "server-alias", "use-regex"].contains(&name);
         let settings = review.settings.iter().filter(|(name, _)| !is_refused || shapes_routes(name));
-        settings.map(|(name, value)| (format!("{NGINX}{name}"), json!(value))).collect()
+        settings.map(|(name, value)| (format!("{NGINX}{name}"), value.clone())).collect()
     };
     let nowhere = json!({"service": {"name": NO_SERVICE, "port": {"number": 80}}});
     if let Some(backend) = spec.get_mut("defaultBackend").filter(|_| is_refused) {
         *backend = nowhere.clone();
     }
-    for rule in spec.get_mut("rules").and_then(Value::as_array_mut).into_iter().flatten() {
-        let host = text(rule, "/host").to_owned();
-        for entry in rule.pointer_mut("/http/paths").and_then(Value::as_array_mut).into_iter().flatten() {
+    for (rule_index, rule) in ingress.rules().iter().enumerate() {
+        for (index, entry) in object::entries(rule).iter().enumerate() {
+            let raw_entry = &mut spec["rules"][rule_index]["http"]["paths"][index];
             if is_refused {
-                entry["backend"] = nowhere.clone();
+                raw_entry["backend"] = nowhere.clone();
             }
             if !is_traefiks && !review.is_on("ssl-passthrough") {
-                paths.adapt(&host, entry);
+                paths.adapt(object::host(rule), object::path(entry), raw_entry);
             }
         }
     }
-    let metadata = json!({
-        "namespace": namespace(ingress),
-        "name": name(ingress),
-        "creationTimestamp": ingress["metadata"]["creationTimestamp"],
-        "annotations": annotations,
-    });
+    let metadata = ObjectMeta {
+        namespace: ingress.metadata.namespace.clone(),
+        name: ingress.metadata.name.clone(),
+        creation_timestamp: ingress.metadata.creation_timestamp.clone(),
+        annotations: Some(annotations),
+        ..ObjectMeta::default()
+    };
     json!({"apiVersion": API_VERSION, "kind": "Ingress", "metadata": metadata, "spec": spec})
 }
 
@@ -153,48 +154,4 @@ fn configuration(reviews: &[Review<'_>]) -> Value {
         middlewares[&name] = auth.middleware.clone();
     }
     json!({"http": {"routers": routers, "middlewares": middlewares}})
-}
-
-/// A view, and its `resourceVersion`.
-pub type Version = (u64, Arc<View>);
-
-pub struct History {
-    /// Oldest first.
-    versions: Mutex<VecDeque<Version>>,
-    changed: Condvar,
-}
-
-impl History {
-    pub fn new() -> Self {
-        Self { versions: Mutex::default(), changed: Condvar::new() }
-    }
-
-    pub fn publish(&self, view: View) {
-        let mut versions = lock(&self.versions);
-        let number = match versions.back() {
-            Some((_, latest)) if **latest == view => return,
-            Some((number, _)) => number + 1,
-            // Numbers of an earlier run, which Traefik may ask for, are not used again.
-            None => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
-        };
-        versions.push_back((number, Arc::new(view)));
-        if versions.len() > VERSIONS_KEPT {
-            versions.pop_front();
-        }
-        self.changed.notify_all();
-    }
-
-    pub fn get(&self, wanted: u64) -> Option<Version> {
-        lock(&self.versions).iter().find(|(number, _)| *number == wanted).cloned()
-    }
-
-    /// The latest version, once there is one after `known`.
-    pub fn after(&self, known: u64, patience: Duration) -> Option<Version> {
-        let newer =
-            |versions: &VecDeque<Version>| versions.back().filter(|(number, _)| *number > known).cloned();
-        let waited = self
-            .changed
-            .wait_timeout_while(lock(&self.versions), patience, |versions| newer(versions).is_none());
-        newer(&waited.unwrap_or_else(PoisonError::into_inner).0)
-    }
 }

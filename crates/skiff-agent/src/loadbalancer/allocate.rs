@@ -2,26 +2,27 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
-use skiff_kube::object::resource_version;
+use k8s_openapi::api::core::v1::Service;
 use skiff_spec::plan::Protocol;
 
 use super::pool::Pool;
 use super::service::{self, Grant};
 use crate::family::Family;
+use crate::object::text;
 
 pub struct Allocator<'a> {
     pool: &'a Pool,
     host_ports: Vec<u16>,
     reserved: HashSet<IpAddr>,
-    holders: HashMap<IpAddr, Vec<&'a Value>>,
+    holders: HashMap<IpAddr, Vec<&'a Service>>,
     taken_ports: HashSet<(Protocol, u16)>,
 }
 
 pub struct Allocation<'a> {
-    pub service: &'a Value,
+    pub service: &'a Service,
     pub grant: Grant,
     /// Why the Service did not get all that it needs.
     pub outcome: Result<()>,
@@ -33,10 +34,11 @@ impl<'a> Allocator<'a> {
         Self { pool, host_ports, reserved, holders: HashMap::new(), taken_ports: HashSet::new() }
     }
 
-    pub fn share_out(mut self, services: &[&'a Value]) -> Vec<Allocation<'a>> {
-        // In the order of their last change, a grant that has been written but not seen yet is made again the same.
-        let mut services = services.to_vec();
-        services.sort_by_key(|service| resource_version(service).parse::<u64>().ok());
+    pub fn share_out(mut self, services: &'a [Arc<Service>]) -> Vec<Allocation<'a>> {
+        // Services go in the order of their last change. So if a grant has been written, and the informer does not show
+        // it yet, this pass makes the same grant again.
+        let mut services: Vec<_> = services.iter().map(Arc::as_ref).collect();
+        services.sort_by_key(|service| service.metadata.resource_version.as_ref()?.parse::<u64>().ok());
         let mut all: Vec<_> = services.into_iter().map(|service| self.keep(service)).collect();
         let has_request =
             |service| service::requested_addresses(service).is_ok_and(|wanted| !wanted.is_empty());
@@ -49,7 +51,7 @@ impl<'a> Allocator<'a> {
     }
 
     /// The part of a Service's present grant that is still right.
-    fn keep(&mut self, service: &'a Value) -> Allocation<'a> {
+    fn keep(&mut self, service: &'a Service) -> Allocation<'a> {
         let Grant { mut addresses, host_ports: present } = Grant::of(service);
         let requested = service::requested_addresses(service).unwrap_or_default();
         addresses.retain(|address| {
@@ -68,7 +70,7 @@ impl<'a> Allocator<'a> {
         Allocation { service, grant: Grant { addresses, host_ports }, outcome: Ok(()) }
     }
 
-    fn add_addresses(&mut self, service: &'a Value, grant: &mut Grant) -> Result<()> {
+    fn add_addresses(&mut self, service: &'a Service, grant: &mut Grant) -> Result<()> {
         service::check_pool(service)?;
         let (pool, families) = (self.pool, service::families(service));
         let requested = service::requested_addresses(service)?;
@@ -99,7 +101,11 @@ impl<'a> Allocator<'a> {
         grant
             .addresses
             .sort_by_key(|address| families.iter().position(|family| *family == Family::of(*address)));
-        let needed = if service["spec"]["ipFamilyPolicy"] == "RequireDualStack" { families.len() } else { 1 };
+        let needed = if text(&service.spec, |spec| &spec.ip_family_policy) == "RequireDualStack" {
+            families.len()
+        } else {
+            1
+        };
         ensure!(
             grant.addresses.len() >= needed,
             "the pool {pool} has no free address for it; widen the pool"
@@ -107,7 +113,7 @@ impl<'a> Allocator<'a> {
         Ok(())
     }
 
-    fn add_ports(&mut self, service: &Value, grant: &mut Grant) -> Result<()> {
+    fn add_ports(&mut self, service: &Service, grant: &mut Grant) -> Result<()> {
         for (slot, (protocol, _)) in grant.host_ports.iter_mut().zip(service::ports(service)) {
             if slot.is_none() {
                 *slot = self.host_ports.clone().into_iter().find(|port| self.take_port(protocol, *port));
@@ -121,7 +127,7 @@ impl<'a> Allocator<'a> {
         Ok(())
     }
 
-    fn take_address(&mut self, address: IpAddr, service: &'a Value) -> bool {
+    fn take_address(&mut self, address: IpAddr, service: &'a Service) -> bool {
         let holders = self.holders.entry(address).or_default();
         let is_free = !self.reserved.contains(&address)
             && holders.iter().all(|holder| service::may_share(holder, service));
@@ -140,9 +146,10 @@ impl<'a> Allocator<'a> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::informer::received;
 
     fn service(version: u32, requested: &str, present: &[&str]) -> Value {
         json!({
@@ -160,12 +167,13 @@ mod tests {
     fn outcomes(services: &[Value]) -> Vec<String> {
         let pool = Pool::parse("10.0.0.1-10.0.0.4").unwrap();
         let allocator = Allocator::new(&pool, Vec::new(), [IpAddr::from([10, 0, 0, 4])].into());
-        let all = allocator.share_out(&services.iter().collect::<Vec<_>>());
+        let services: Vec<_> = services.iter().cloned().map(received::<Service>).collect();
+        let all = allocator.share_out(&services);
         let describe = |service| match all.iter().find(|allocation| allocation.service == service).unwrap() {
             Allocation { outcome: Err(error), .. } => error.to_string(),
             Allocation { grant, .. } => grant.addresses[0].to_string(),
         };
-        services.iter().map(describe).collect()
+        services.iter().map(Arc::as_ref).map(describe).collect()
     }
 
     #[test]
@@ -215,13 +223,15 @@ mod tests {
     fn loopback_ports_are_stable_and_can_run_out() {
         let pool = Pool::parse("10.0.0.0/24").unwrap();
         let share = |services: &[&Value]| -> Vec<_> {
-            let all = Allocator::new(&pool, vec![7000], HashSet::new()).share_out(services);
+            let services: Vec<_> = services.iter().map(|&service| received(service.clone())).collect();
+            let all = Allocator::new(&pool, vec![7000], HashSet::new()).share_out(&services);
             all.into_iter().map(|allocation| allocation.grant).collect()
         };
         let mut holder = service(2, "", &[]);
-        holder["status"]["loadBalancer"]["ingress"] = share(&[&holder])[0].to_ingress(&holder);
+        holder["status"]["loadBalancer"]["ingress"] =
+            json!(share(&[&holder])[0].to_ingress(&received(holder.clone())));
         let grants = share(&[&service(1, "", &[]), &holder]);
         assert_eq!((&grants[0].host_ports, &grants[1].host_ports), (&vec![None; 2], &vec![Some(7000); 2]));
-        assert_eq!(grants[1], Grant::of(&holder));
+        assert_eq!(grants[1], Grant::of(&received(holder)));
     }
 }

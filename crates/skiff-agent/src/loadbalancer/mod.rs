@@ -13,22 +13,24 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use ipnet::IpNet;
-use serde_json::{Value, json};
-use skiff_kube::object::{name, namespace, resource_version, text};
-use skiff_kube::{ApiError, Client};
-use skiff_spec::plan::ProviderKind;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::{Client, Resource};
+use serde_json::json;
+use skiff_spec::node::NodeSpec;
 
 use self::allocate::{Allocation, Allocator};
 use self::pool::Pool;
-use self::relays::{Path, Relays};
+use self::relays::{Forward, Relays};
 use self::service::Grant;
+pub use self::service::ingress;
 use self::settings::Settings;
 use self::speaker::Speaker;
 use crate::addon::{Addon, State};
-use crate::controller::{Context, Objects, try_all};
-use crate::events::Warnings;
-use crate::nodes;
-use crate::paths::{ENDPOINT_SLICES, NODES, SERVICES};
+use crate::controller::{Context, try_all};
+use crate::events::{Warnings, uids};
+use crate::object::{Object, named, text};
+use crate::{api, nodes};
 
 #[derive(Default)]
 pub struct LoadBalancer {
@@ -38,38 +40,47 @@ pub struct LoadBalancer {
 }
 
 impl Addon for LoadBalancer {
-    const SWITCH: &str = "skiff-loadbalancer";
+    const CONFIG_MAP: &str = "skiff-loadbalancer";
 
-    fn enable(&mut self, context: &mut Context<'_>, settings: &Value) -> Result<State> {
+    async fn enable(
+        &mut self,
+        context: &mut Context,
+        spec: &NodeSpec,
+        settings: &ConfigMap,
+    ) -> Result<State> {
         let mut settings = match Settings::parse(settings) {
             Ok(settings) => settings,
             Err(why) => return Ok(State::Failed(why)),
         };
-        let (services, [nodes]) = (balanced_services(context)?, context.watch([NODES])?);
+        let (services, nodes) = (balanced_services(context).await?, context.list::<Node>().await?);
         if settings.pool.is_empty() {
-            settings.pool = default_pool(context, &nodes)?;
+            settings.pool = default_pool(spec, &nodes).await?;
         }
         try_all([
-            if context.is_control_plane() {
-                self.allocate(context.client, &settings, &services, &nodes)
+            if nodes::is_control_plane(spec) {
+                self.allocate(&context.client, &settings, &services, &nodes).await
             } else {
                 Ok(())
             },
-            self.speak(context, &settings.pool, &services, &nodes),
-            self.relays.run(&relay_paths(&settings, &services, nodes::own(&nodes, &context.spec.name)?)),
+            self.speak(context, &spec.name, &settings.pool, &services, &nodes).await,
+            self.relays.run(&forwards(&settings, &services, nodes::own(&nodes, spec)?)).await,
         ])?;
         Ok(State::Ready)
     }
 
-    fn disable(&mut self, context: &mut Context<'_>, was_on: bool) -> Result<()> {
+    async fn disable(&mut self, context: &mut Context, spec: &NodeSpec, was_on: bool) -> Result<()> {
         if !was_on {
             return Ok(());
         }
-        self.relays = Relays::default();
-        self.speaker.hold(&HashSet::new(), &Pool::default())?;
-        if context.is_control_plane() {
-            for service in balanced_services(context)? {
-                write_grant(context.client, &service, &Grant::default())?;
+        self.relays.run(&HashSet::new()).await?;
+        self.speaker.hold(HashSet::new(), &Pool::default()).await?;
+        if nodes::is_control_plane(spec) {
+            for service in balanced_services(context).await? {
+                // This patch names no resourceVersion, because no further pass would follow a conflict.
+                if Grant::of(&service) != Grant::default() {
+                    let patch = json!({"status": {"loadBalancer": {"ingress": []}}});
+                    api::patch(&context.client, service.as_ref(), "status", patch).await?;
+                }
             }
         }
         Ok(())
@@ -77,18 +88,18 @@ impl Addon for LoadBalancer {
 }
 
 impl LoadBalancer {
-    fn allocate(
+    async fn allocate(
         &mut self,
         client: &Client,
         settings: &Settings,
-        services: &Objects,
-        nodes: &Objects,
+        services: &[Arc<Service>],
+        nodes: &[Arc<Node>],
     ) -> Result<()> {
-        self.warnings.forget_all_but(services);
+        self.warnings.retain(uids(services));
         let reserved = nodes.iter().flat_map(|node| nodes::internal_addresses(node)).collect();
         let allocator = Allocator::new(&settings.pool, settings.ports.keys().copied().collect(), reserved);
-        let allocations = allocator.share_out(&services.iter().map(Arc::as_ref).collect::<Vec<_>>());
-        try_all(allocations.into_iter().map(|Allocation { service, grant, outcome }| {
+        let mut results = Vec::new();
+        for Allocation { service, grant, outcome } in allocator.share_out(services) {
             let ignored = service::ignored_settings(service).into_iter().map(|why| ("SettingIgnored", why));
             let is_closed = !grant.host_ports.is_empty() && !service::admits(service, settings.relay_clients);
             let closed = is_closed.then(|| {
@@ -98,50 +109,56 @@ impl LoadBalancer {
                     format!("its ports on the host are closed: loadBalancerSourceRanges lacks {clients}"),
                 )
             });
-            self.warnings.say(client, ("v1", "Service"), service, ignored.chain(closed));
             // One Service's trouble is its owner's to fix, and leaves the add-on healthy.
-            let _ = self.warnings.on_error(client, "Service", service, "AllocationFailed", outcome);
-            // After a conflict, the newer version of the Service brings another pass.
-            ApiError::allow(ApiError::CONFLICT, write_grant(client, service, &grant)).map(drop)
-        }))
+            let failed = outcome.err().map(|error| ("AllocationFailed", format!("{error:#}")));
+            for (reason, message) in ignored.chain(closed).chain(failed) {
+                self.warnings.record(client, &service.object_ref(&()), reason, &message).await;
+            }
+            results.push(write_grant(client, service, &grant).await);
+        }
+        try_all(results)
     }
 
-    fn speak(
+    async fn speak(
         &mut self,
-        context: &mut Context<'_>,
+        context: &mut Context,
+        own_name: &str,
         pool: &Pool,
-        services: &Objects,
-        nodes: &Objects,
+        services: &[Arc<Service>],
+        nodes: &[Arc<Node>],
     ) -> Result<()> {
-        let needs_endpoints = services.iter().any(|service| speaker::is_local(service));
-        let [slices] = if needs_endpoints { context.watch([ENDPOINT_SLICES])? } else { [Objects::new()] };
+        let needs_endpoints = services.iter().any(|service| service::is_local(service));
+        let slices = if needs_endpoints { context.list::<EndpointSlice>().await? } else { Vec::new() };
         let mut wanted = HashSet::new();
         for service in services {
             let granted = Grant::of(service).addresses.into_iter().filter(|address| pool.contains(*address));
-            wanted.extend(granted.filter(|address| {
-                speaker::elect(*address, service, nodes, &slices) == Some(&context.spec.name)
-            }));
+            wanted.extend(
+                granted.filter(|address| speaker::elect(*address, service, nodes, &slices) == Some(own_name)),
+            );
         }
-        self.speaker.hold(&wanted, pool)
+        self.speaker.hold(wanted, pool).await
     }
 }
 
-fn balanced_services(context: &mut Context<'_>) -> Result<Objects> {
-    let [mut services] = context.watch([SERVICES])?;
+async fn balanced_services(context: &mut Context) -> Result<Vec<Arc<Service>>> {
+    let mut services = context.list::<Service>().await?;
     services.retain(|service| service::is_ours(service));
     Ok(services)
 }
 
 /// Follows from the first control plane's addresses, so every node works out the same pool.
-fn default_pool(context: &Context<'_>, nodes: &Objects) -> Result<Pool> {
-    let first = context.spec.plan.control_planes().find_map(|planned| nodes::named(nodes, &planned.name));
-    let subnets = speaker::uplink_addresses()?;
+async fn default_pool(spec: &NodeSpec, nodes: &[Arc<Node>]) -> Result<Pool> {
+    let first = spec.plan.control_planes().find_map(|planned| named(nodes, &planned.name));
+    let subnets = speaker::uplink_addresses().await?;
     let mut pool = Pool::default();
     for address in nodes::internal_addresses(first.context("no control plane has registered")?) {
         if let Some(length) =
             subnets.iter().filter(|subnet| subnet.contains(&address)).map(IpNet::prefix_len).min()
         {
-            pool.add_default(IpNet::new(address, length)?, context.spec.provider != ProviderKind::Native);
+            pool.add_default(
+                IpNet::new(address, length)?,
+                spec.provider != skiff_spec::plan::ProviderKind::Native,
+            );
         }
     }
     ensure!(
@@ -152,34 +169,33 @@ fn default_pool(context: &Context<'_>, nodes: &Objects) -> Result<Pool> {
 }
 
 /// From the ports that the host reaches on `node` to the Services that were granted them.
-fn relay_paths(settings: &Settings, services: &Objects, node: &Value) -> HashSet<Path> {
-    let mut paths = HashSet::new();
-    if settings.relay_node != name(node) {
-        return paths;
+fn forwards(settings: &Settings, services: &[Arc<Service>], node: &Node) -> HashSet<Forward> {
+    let mut forwards = HashSet::new();
+    if settings.relay_node != node.name() {
+        return forwards;
     }
     // A relay leads to the cluster IP, where kube-proxy does not look at the source ranges.
     for service in services.iter().filter(|service| service::admits(service, settings.relay_clients)) {
-        let Ok(target) = text(service, "/spec/clusterIP").parse::<IpAddr>() else { continue };
+        let Ok(target) = text(&service.spec, |spec| &spec.cluster_ip).parse::<IpAddr>() else { continue };
         for ((protocol, port), on_host) in
             service::ports(service).into_iter().zip(Grant::of(service).host_ports)
         {
             let Some(on_node) = on_host.and_then(|on_host| settings.ports.get(&on_host)) else { continue };
-            let path =
-                |address| Path { protocol, from: (address, *on_node).into(), to: (target, port).into() };
-            paths.extend(nodes::internal_addresses(node).into_iter().map(path));
+            let forward =
+                |address| Forward { protocol, from: (address, *on_node).into(), to: (target, port).into() };
+            forwards.extend(nodes::internal_addresses(node).into_iter().map(forward));
         }
     }
-    paths
+    forwards
 }
 
-fn write_grant(client: &Client, service: &Value, grant: &Grant) -> Result<()> {
+async fn write_grant(client: &Client, service: &Service, grant: &Grant) -> Result<()> {
     if Grant::of(service) == *grant {
         return Ok(());
     }
     let patch = json!({
-        "metadata": {"resourceVersion": resource_version(service)},
+        "metadata": {"resourceVersion": service.metadata.resource_version},
         "status": {"loadBalancer": {"ingress": grant.to_ingress(service)}},
     });
-    let path = format!("/api/v1/namespaces/{}/services/{}/status", namespace(service), name(service));
-    client.merge_patch(&path, &patch).map(drop)
+    api::patch(client, service, "status", patch).await
 }

@@ -2,17 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use skiff_net::relay::Listener;
 use skiff_spec::plan::Protocol;
 
 use crate::controller::try_all;
+use crate::task::Task;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Path {
+pub struct Forward {
     pub protocol: Protocol,
     pub from: SocketAddr,
     pub to: SocketAddr,
@@ -20,41 +19,30 @@ pub struct Path {
 
 #[derive(Default)]
 pub struct Relays {
-    running: HashMap<Path, Relay>,
+    running: HashMap<Forward, Task>,
 }
 
 impl Relays {
     /// Runs exactly the relays in `wanted`.
-    pub fn run(&mut self, wanted: &HashSet<Path>) -> Result<()> {
-        self.running.retain(|path, _| wanted.contains(path));
-        try_all(wanted.iter().map(|path| {
-            if !self.running.contains_key(path) {
-                self.running.insert(*path, Relay::start(*path)?);
+    pub async fn run(&mut self, wanted: &HashSet<Forward>) -> Result<()> {
+        // A port that now leads elsewhere has to be free before it is bound again.
+        for (_, task) in self.running.extract_if(|forward, _| !wanted.contains(forward)) {
+            task.stop().await;
+        }
+        try_all(wanted.iter().map(|forward| {
+            if !self.running.contains_key(forward) {
+                self.running.insert(*forward, start(*forward)?);
             }
             Ok(())
         }))
     }
 }
 
-/// Frees its port when it is dropped.
-struct Relay {
-    listener: Arc<Listener>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Relay {
-    fn start(path: Path) -> Result<Self> {
-        let listener = Listener::bind(path.protocol, path.from)
-            .with_context(|| format!("cannot listen on {}", path.from))?;
-        let listener = Arc::new(listener);
-        let serving = Arc::clone(&listener);
-        Ok(Self { listener, thread: Some(thread::spawn(move || serving.serve(&path.to.to_string()))) })
-    }
-}
-
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.listener.close();
-        drop(self.thread.take().map(JoinHandle::join));
-    }
+fn start(Forward { protocol, from, to }: Forward) -> Result<Task> {
+    let listener = Listener::bind(protocol, from).with_context(|| format!("cannot listen on {from}"))?;
+    Ok(Task::spawn(async move {
+        if let Err(error) = listener.relay(&to.to_string()).await {
+            tracing::warn!("cannot relay to {to}: {error}");
+        }
+    }))
 }

@@ -4,13 +4,12 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use skiff_kube::object::{annotation, array, text};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus, Service};
+use kube::ResourceExt;
 use skiff_spec::plan::Protocol;
 
-use super::speaker::is_local;
 use crate::family::Family;
+use crate::object::{Object, items, protocol, text};
 
 const LOOPBACK: &str = "127.0.0.1";
 /// MetalLB reads its annotations under both, and prefers the first.
@@ -31,37 +30,47 @@ pub struct Grant {
 }
 
 /// A Service with a class belongs to some other controller.
-pub fn is_ours(service: &Value) -> bool {
-    service["spec"]["type"] == "LoadBalancer" && service["spec"]["loadBalancerClass"].is_null()
+pub fn is_ours(service: &Service) -> bool {
+    text(&service.spec, |spec| &spec.type_) == "LoadBalancer"
+        && text(&service.spec, |spec| &spec.load_balancer_class).is_empty()
 }
 
-pub fn ports(service: &Value) -> Vec<(Protocol, u16)> {
-    let read = |port: &Value| {
-        Some((Protocol::deserialize(&port["protocol"]).ok()?, u16::deserialize(&port["port"]).ok()?))
-    };
-    array(service, "/spec/ports").iter().filter_map(read).collect()
+pub fn is_local(service: &Service) -> bool {
+    text(&service.spec, |spec| &spec.external_traffic_policy) == "Local"
+}
+
+/// The entries of `status.loadBalancer.ingress`.
+pub fn ingress(service: &Service) -> &[LoadBalancerIngress] {
+    service.status.as_ref().map_or(&[], |status| items(&status.load_balancer, |balancer| &balancer.ingress))
+}
+
+pub fn ports(service: &Service) -> Vec<(Protocol, u16)> {
+    let ports = items(&service.spec, |spec| &spec.ports).iter();
+    ports.filter_map(|port| Some((protocol(port.protocol.as_deref())?, port.port.try_into().ok()?))).collect()
 }
 
 /// The primary one first.
-pub fn families(service: &Value) -> Vec<Family> {
-    Vec::deserialize(&service["spec"]["ipFamilies"]).unwrap_or_default()
+pub fn families(service: &Service) -> Vec<Family> {
+    items(&service.spec, |spec| &spec.ip_families).iter().filter_map(|name| Family::from_name(name)).collect()
 }
 
-fn setting<'a>(service: &'a Value, name: &str) -> Option<&'a str> {
-    let value = PREFIXES.iter().find_map(|prefix| annotation(service, &format!("{prefix}{name}")));
+fn setting<'a>(service: &'a Service, name: &str) -> Option<&'a str> {
+    let value = PREFIXES.iter().find_map(|prefix| service.annotation(&format!("{prefix}{name}")));
     value.filter(|value| !value.is_empty())
 }
 
 /// A sentence for each annotation that has no effect.
-pub fn ignored_settings(service: &Value) -> Vec<String> {
+pub fn ignored_settings(service: &Service) -> Vec<String> {
     let is_ignored = |key: &&String| {
         let name = PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix));
         name.is_some_and(|name| !KNOWN_ANNOTATIONS.contains(&name))
     };
-    let keys =
-        service["metadata"]["annotations"].as_object().into_iter().flat_map(|annotations| annotations.keys());
-    let unknown = keys.filter(is_ignored).map(|key| format!("{key} is not supported, and has no effect"));
-    let ranges = annotation(service, SOURCE_RANGES_ANNOTATION).map(|_| {
+    let unknown = service
+        .annotations()
+        .keys()
+        .filter(is_ignored)
+        .map(|key| format!("{key} is not supported, and has no effect"));
+    let ranges = service.annotation(SOURCE_RANGES_ANNOTATION).map(|_| {
         format!(
             "{SOURCE_RANGES_ANNOTATION} has no effect, as with MetalLB; use spec.loadBalancerSourceRanges"
         )
@@ -70,43 +79,45 @@ pub fn ignored_settings(service: &Value) -> Vec<String> {
 }
 
 /// Whether both may have one address, by MetalLB's rules.
-pub fn may_share(one: &Value, other: &Value) -> bool {
+pub fn may_share<'a>(one: &'a Service, other: &'a Service) -> bool {
     let key = |service| setting(service, "allow-shared-ip");
     // Under the policy `Local`, only a node with the pods may hold the address.
-    let pods = |service| is_local(service).then(|| &service["spec"]["selector"]);
+    let pods =
+        |service: &'a Service| is_local(service).then(|| service.spec.as_ref().map(|spec| &spec.selector));
     key(one).is_some()
         && key(one) == key(other)
         && pods(one) == pods(other)
         && ports(one).iter().all(|port| !ports(other).contains(port))
 }
 
-pub fn check_pool(service: &Value) -> Result<()> {
+pub fn check_pool(service: &Service) -> Result<()> {
     let pool = setting(service, "address-pool").unwrap_or(POOL_NAME);
     ensure!(pool == POOL_NAME, "address-pool: there is no pool {pool:?}, only {POOL_NAME}");
     Ok(())
 }
 
 /// An add-on's Service has ports on the host already.
-pub fn wants_host_ports(service: &Value) -> bool {
-    annotation(service, "skiff.internal/loopback") != Some("false")
+pub fn wants_host_ports(service: &Service) -> bool {
+    service.annotation("skiff.internal/loopback") != Some("false")
 }
 
 /// Whether `loadBalancerSourceRanges` allows every address of `clients`.
-pub fn admits(service: &Value, clients: IpNet) -> bool {
-    let ranges = array(service, "/spec/loadBalancerSourceRanges");
-    let mut parsed = ranges.iter().filter_map(|range| range.as_str()?.trim().parse::<IpNet>().ok());
+pub fn admits(service: &Service, clients: IpNet) -> bool {
+    let ranges = items(&service.spec, |spec| &spec.load_balancer_source_ranges);
+    let mut parsed = ranges.iter().filter_map(|range| range.trim().parse::<IpNet>().ok());
     ranges.is_empty() || parsed.any(|range| range.contains(&clients))
 }
 
-pub fn requested_addresses(service: &Value) -> Result<Vec<IpAddr>> {
-    let (annotated, field) = (setting(service, "loadBalancerIPs"), text(service, "/spec/loadBalancerIP"));
+pub fn requested_addresses(service: &Service) -> Result<Vec<IpAddr>> {
+    let (annotated, field) =
+        (setting(service, "loadBalancerIPs"), text(&service.spec, |spec| &spec.load_balancer_ip));
     ensure!(
         annotated.is_none() || field.is_empty(),
         "it has both the annotation loadBalancerIPs and spec.loadBalancerIP; remove one"
     );
-    let items = annotated.unwrap_or(field).split(',').map(str::trim);
-    let items = items.filter(|item| !item.is_empty());
-    items
+    let requested = annotated.unwrap_or(field).split(',').map(str::trim);
+    requested
+        .filter(|item| !item.is_empty())
         .map(|item| {
             item.parse().with_context(|| format!("{item:?} is not an IP address; correct the request"))
         })
@@ -115,29 +126,33 @@ pub fn requested_addresses(service: &Value) -> Result<Vec<IpAddr>> {
 
 impl Grant {
     /// What the Service's status says.
-    pub fn of(service: &Value) -> Self {
-        let ingress = array(service, "/status/loadBalancer/ingress");
+    pub fn of(service: &Service) -> Self {
         let (loopback, addresses): (Vec<_>, Vec<_>) =
-            ingress.iter().partition(|entry| entry["ip"] == LOOPBACK);
-        let listed = loopback.into_iter().flat_map(|entry| array(entry, "/ports"));
+            ingress(service).iter().partition(|entry| entry.ip.as_deref() == Some(LOOPBACK));
+        let listed = loopback.into_iter().flat_map(|entry| entry.ports.iter().flatten());
         Self {
-            addresses: addresses.into_iter().filter_map(|entry| text(entry, "/ip").parse().ok()).collect(),
+            addresses: addresses.into_iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect(),
             host_ports: listed
-                .map(|port| u16::deserialize(&port["port"]).ok().filter(|_| port["error"].is_null()))
+                .map(|port| port.port.try_into().ok().filter(|_| port.error.is_none()))
                 .collect(),
         }
     }
 
     /// The value of `status.loadBalancer.ingress`.
-    pub fn to_ingress(&self, service: &Value) -> Value {
-        let port = |((protocol, own), on_host): ((Protocol, u16), &Option<u16>)| match on_host {
-            Some(port) => json!({"protocol": protocol, "port": port}),
-            None => json!({"protocol": protocol, "port": own, "error": "NoLoopbackPort"}),
+    pub fn to_ingress(&self, service: &Service) -> Vec<LoadBalancerIngress> {
+        let port = |((protocol, own), on_host): ((Protocol, u16), &Option<u16>)| PortStatus {
+            protocol: protocol.name().to_uppercase(),
+            port: on_host.unwrap_or(own).into(),
+            error: on_host.is_none().then(|| "NoLoopbackPort".to_owned()),
         };
         let ports: Vec<_> = ports(service).into_iter().zip(&self.host_ports).map(port).collect();
-        // This mode keeps kube-proxy from capturing the nodes' own loopback traffic.
-        let loopback =
-            (!ports.is_empty()).then(|| json!({"ip": LOOPBACK, "ipMode": "Proxy", "ports": ports}));
-        loopback.into_iter().chain(self.addresses.iter().map(|address| json!({"ip": address}))).collect()
+        let at = |ip: String| LoadBalancerIngress { ip: Some(ip), ..LoadBalancerIngress::default() };
+        let loopback = (!ports.is_empty()).then(|| LoadBalancerIngress {
+            // This mode keeps kube-proxy from capturing the nodes' own loopback traffic.
+            ip_mode: Some("Proxy".to_owned()),
+            ports: Some(ports),
+            ..at(LOOPBACK.to_owned())
+        });
+        loopback.into_iter().chain(self.addresses.iter().map(|address| at(address.to_string()))).collect()
     }
 }

@@ -8,53 +8,58 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use serde_json::Value;
-use skiff_kube::object::{array, has_condition, label, name, namespace};
+use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use skiff_kube::Conditions;
 use skiff_linux::announce;
 use skiff_linux::netlink::Netlink;
+use tracing::info;
 
 use super::pool::Pool;
-use crate::controller::{log, try_all};
+use super::service::is_local;
+use crate::controller::try_all;
 use crate::network::UPLINK;
+use crate::object::Object;
 use crate::system;
+use crate::task::blocking;
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-
-pub fn is_local(service: &Value) -> bool {
-    service["spec"]["externalTrafficPolicy"] == "Local"
-}
 
 /// The node that answers for `address`. All nodes come to the same answer, which changes only if it has to.
 pub fn elect<'a>(
     address: IpAddr,
-    service: &Value,
-    nodes: &'a [Arc<Value>],
-    slices: &[Arc<Value>],
+    service: &Service,
+    nodes: &'a [Arc<Node>],
+    slices: &[Arc<EndpointSlice>],
 ) -> Option<&'a str> {
     let own_slices = slices.iter().filter(|slice| {
-        namespace(slice) == namespace(service)
-            && label(slice, "kubernetes.io/service-name") == Some(name(service))
+        slice.namespace_name() == service.namespace_name()
+            && slice.label("kubernetes.io/service-name") == Some(service.name())
     });
-    let endpoints = own_slices.flat_map(|slice| array(slice, "/endpoints"));
-    let ready: Vec<_> = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false).collect();
-    let can_serve = |node: &&Arc<Value>| {
-        has_condition(node, "Ready")
-            && (!is_local(service) || ready.iter().any(|endpoint| endpoint["nodeName"] == name(node)))
-    };
-    let rank = |node: &&Arc<Value>| {
+    let is_ready =
+        |endpoint: &&Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
+    let ready = own_slices.flat_map(|slice| slice.endpoints.iter().flatten()).filter(is_ready);
+    let with_pods: HashSet<_> = ready.filter_map(|endpoint| endpoint.node_name.as_deref()).collect();
+    let can_serve =
+        |node: &&Arc<Node>| node.is("Ready") && (!is_local(service) || with_pods.contains(node.name()));
+    let rank = |node: &&Arc<Node>| {
         let mut hasher = DefaultHasher::new();
-        (name(node), address).hash(&mut hasher);
-        (label(node, EXCLUDED).is_some(), hasher.finish())
+        (node.name(), address).hash(&mut hasher);
+        (node.label(EXCLUDED).is_some(), hasher.finish())
     };
-    nodes.iter().filter(can_serve).min_by_key(rank).map(|node| name(node))
+    nodes.iter().filter(can_serve).min_by_key(rank).map(|node| node.name())
 }
 
 /// The global addresses on the uplink, with their prefix lengths.
-pub fn uplink_addresses() -> Result<Vec<IpNet>> {
-    let mut netlink = Netlink::open()?;
-    let link = netlink.link_index(UPLINK)?;
-    let addresses = netlink.addresses()?.into_iter().filter(|address| address.link == link && address.global);
-    Ok(addresses.map(|address| address.net).collect())
+pub async fn uplink_addresses() -> Result<Vec<IpNet>> {
+    blocking(|| {
+        let mut netlink = Netlink::open()?;
+        let link = netlink.link_index(UPLINK)?;
+        let addresses =
+            netlink.addresses()?.into_iter().filter(|address| address.link == link && address.global);
+        Ok(addresses.map(|address| address.net).collect())
+    })
+    .await
 }
 
 #[derive(Default)]
@@ -63,20 +68,24 @@ pub struct Speaker {
 }
 
 impl Speaker {
-    /// Holds exactly `wanted`. Lone addresses from `pool` on the uplink are taken for an earlier agent's.
-    pub fn hold(&mut self, wanted: &HashSet<IpAddr>, pool: &Pool) -> Result<()> {
-        let lone = uplink_addresses()?.into_iter().filter(|net| net.prefix_len() == net.max_prefix_len());
+    /// Holds exactly `wanted`. A /32 or /128 from `pool` on the uplink counts as held: an earlier agent put it there.
+    pub async fn hold(&mut self, wanted: HashSet<IpAddr>, pool: &Pool) -> Result<()> {
+        let lone =
+            uplink_addresses().await?.into_iter().filter(|net| net.prefix_len() == net.max_prefix_len());
         self.held =
             lone.map(|net| net.addr()).filter(|one| self.held.contains(one) || pool.contains(*one)).collect();
         let held = self.held.clone();
-        self.held.extend(wanted);
-        let released = held.difference(wanted).map(|address| release(*address));
-        try_all(released.chain(wanted.difference(&held).map(|address| take(*address))))
+        self.held.extend(&wanted);
+        blocking(move || {
+            let released = held.difference(&wanted).map(|address| release(*address));
+            try_all(released.chain(wanted.difference(&held).map(|address| take(*address))))
+        })
+        .await
     }
 }
 
 fn take(address: IpAddr) -> Result<()> {
-    log(format_args!("answering for the load balancer address {address}"));
+    info!("answering for the load balancer address {address}");
     let net = IpNet::from(address);
     match address {
         IpAddr::V4(address) => {
@@ -95,7 +104,7 @@ fn take(address: IpAddr) -> Result<()> {
 }
 
 fn release(address: IpAddr) -> Result<()> {
-    log(format_args!("giving up the load balancer address {address}"));
+    info!("giving up the load balancer address {address}");
     let mut netlink = Netlink::open()?;
     let link = netlink.link_index(UPLINK)?;
     netlink.remove_address(link, address.into())
@@ -109,28 +118,29 @@ fn uplink_mac() -> Result<[u8; 6]> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::informer::received;
 
     #[test]
     fn only_a_ready_node_that_can_serve_is_elected() {
         let node = |name, ready, labels: Value| {
             let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
-            Arc::new(json!({"metadata": {"name": name, "labels": labels}, "status": status}))
+            received(json!({"metadata": {"name": name, "labels": labels}, "status": status}))
         };
         let nodes = [
             node("a", "True", json!({EXCLUDED: ""})),
             node("b", "Unknown", json!({})),
             node("c", "True", json!({})),
         ];
-        let slices = [Arc::new(json!({
+        let slices = [received(json!({
             "metadata": {"labels": {"kubernetes.io/service-name": "web"}},
             "endpoints": [{"nodeName": "a"}, {"nodeName": "b"}, {"nodeName": "c", "conditions": {"ready": false}}],
         }))];
         let elected = |name, policy| {
             let service = json!({"metadata": {"name": name}, "spec": {"externalTrafficPolicy": policy}});
-            elect([10, 0, 0, 1].into(), &service, &nodes, &slices)
+            elect([10, 0, 0, 1].into(), &received(service), &nodes, &slices)
         };
         assert_eq!(
             [elected("web", "Cluster"), elected("web", "Local"), elected("db", "Local")],

@@ -1,37 +1,55 @@
 //! The `labelSelector` and `fieldSelector` parameters of a list request.
 
-use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use skiff_kube::object::text;
-use skiff_kube::selector;
+use anyhow::{Context, Result, bail, ensure};
+use hyper::Uri;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::core::{Expression, Selector, SelectorExt};
 
 use crate::http::parameter;
+use crate::object::{Object, text};
+
+const FIELDS: [&str; 4] = ["metadata.name", "metadata.namespace", "spec.nodeName", "status.phase"];
 
 pub struct Filter {
-    labels: Value,
-    /// A JSON pointer, a value, and whether they must be equal.
-    fields: Vec<(String, String, bool)>,
+    labels: Selector,
+    /// Matches the values of [`FIELDS`] as if they were labels.
+    fields: Selector,
 }
 
 impl Filter {
-    pub fn from_query(query: &str) -> Result<Self> {
+    pub fn from_query(uri: &Uri) -> Result<Self> {
         let field = |term: &str| {
             let (path, value, equal) =
                 comparison(term).with_context(|| format!("invalid field selector {term:?}"))?;
-            Ok((format!("/{}", path.replace('.', "/")), value.to_owned(), equal))
+            ensure!(
+                FIELDS.contains(&path),
+                "{path:?} is not a known field selector: only {}",
+                FIELDS.join(", ")
+            );
+            let compare = if equal { Expression::Equal } else { Expression::NotEqual };
+            Ok(compare(path.to_owned(), value.to_owned()))
         };
-        let expressions =
-            terms(&parameter(query, "labelSelector")).map(expression).collect::<Result<Value>>()?;
         Ok(Self {
-            labels: json!({"matchExpressions": expressions}),
-            fields: terms(&parameter(query, "fieldSelector")).map(field).collect::<Result<_>>()?,
+            labels: terms(&parameter(uri, "labelSelector")).map(expression).collect::<Result<_>>()?,
+            fields: terms(&parameter(uri, "fieldSelector")).map(field).collect::<Result<_>>()?,
         })
     }
 
-    /// Whether it picks `object`, the Node or Pod that metrics are about.
-    pub fn picks(&self, object: &Value) -> bool {
-        selector::matches(&self.labels, object)
-            && self.fields.iter().all(|(pointer, value, equal)| (text(object, pointer) == value) == *equal)
+    pub fn picks_node(&self, node: &Node) -> bool {
+        self.labels.matches(node.labels()) && self.picks_fields([node.name(), "", "", ""])
+    }
+
+    pub fn picks_pod(&self, pod: &Pod) -> bool {
+        let (node, phase) =
+            (text(&pod.spec, |spec| &spec.node_name), text(&pod.status, |status| &status.phase));
+        self.labels.matches(pod.labels())
+            && self.picks_fields([pod.name(), pod.namespace_name(), node, phase])
+    }
+
+    fn picks_fields(&self, values: [&str; FIELDS.len()]) -> bool {
+        let fields = FIELDS.into_iter().map(String::from).zip(values.map(String::from));
+        self.fields.selects_all() || self.fields.matches(&fields.collect())
     }
 }
 
@@ -51,66 +69,91 @@ fn comparison(term: &str) -> Option<(&str, &str, bool)> {
     term.split_once(operator).map(|(left, right)| (left.trim(), right.trim(), operator != "!="))
 }
 
-/// A term of a label selector, as an entry of `matchExpressions`.
-fn expression(term: &str) -> Result<Value> {
+/// A term of a label selector. kube writes these, and does not parse them.
+fn expression(term: &str) -> Result<Expression> {
     let invalid = || format!("invalid label selector {term:?}");
-    let (key, operator, values) = if let Some((head, list)) =
-        term.strip_suffix(')').and_then(|rest| rest.split_once('('))
-    {
-        let (key, word) = head.trim().split_once(' ').with_context(invalid)?;
-        let operator = ["In", "NotIn"].into_iter().find(|operator| operator.to_lowercase() == word.trim());
-        (key, operator.with_context(invalid)?, list.split(',').map(str::trim).collect())
-    } else if let Some((key, value, equal)) = comparison(term) {
-        (key, if equal { "In" } else { "NotIn" }, vec![value])
-    } else if let Some(key) = term.strip_prefix('!') {
-        (key.trim(), "DoesNotExist", Vec::new())
-    } else {
-        (term, "Exists", Vec::new())
+    let plain = |word: &str| {
+        let word = word.trim();
+        ensure!(
+            word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter)),
+            invalid()
+        );
+        Ok(word.to_owned())
     };
-    let is_plain =
-        |word: &&str| word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_./".contains(letter));
-    ensure!(!key.is_empty() && values.iter().chain([&key]).all(is_plain), invalid());
-    Ok(json!({"key": key, "operator": operator, "values": values}))
+    let key = |word: &str| {
+        ensure!(!word.trim().is_empty(), invalid());
+        plain(word)
+    };
+    Ok(if let Some((head, list)) = term.strip_suffix(')').and_then(|rest| rest.split_once('(')) {
+        let (name, operator) = head.trim().split_once(' ').with_context(invalid)?;
+        let values = list.split(',').map(plain).collect::<Result<_>>()?;
+        match operator.trim() {
+            "in" => Expression::In(key(name)?, values),
+            "notin" => Expression::NotIn(key(name)?, values),
+            _ => bail!(invalid()),
+        }
+    } else if let Some((name, value, equal)) = comparison(term) {
+        let compare = if equal { Expression::Equal } else { Expression::NotEqual };
+        compare(key(name)?, plain(value)?)
+    } else if let Some(name) = term.strip_prefix('!') {
+        Expression::DoesNotExist(key(name)?)
+    } else {
+        Expression::Exists(key(term)?)
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use skiff_kube::url::escape;
+    use serde_json::json;
 
     use super::*;
+    use crate::informer::received;
 
     #[test]
     fn fields_are_compared_and_nonsense_is_refused() {
-        let pod = json!({"metadata": {"name": "a"}, "spec": {"nodeName": "n"}});
-        let picks = |query| Filter::from_query(query).map(|filter| filter.picks(&pod)).ok();
+        let pod = received(json!({"metadata": {"name": "a"}, "spec": {"nodeName": "n"}}));
+        let picks = |query| {
+            Filter::from_query(&format!("/?{query}").parse().unwrap())
+                .map(|filter| filter.picks_pod(&pod))
+                .ok()
+        };
         assert_eq!(picks("limit=5&fieldSelector=metadata.name%3D%3Da,spec.nodeName!%3Dm"), Some(true));
+        assert_eq!(picks("fieldSelector=spec.nodeName%3Dn"), Some(true));
         assert_eq!(picks("fieldSelector=metadata.name%3Db"), Some(false));
-        for query in
-            ["fieldSelector=a", "labelSelector=a+near+(b)", "labelSelector=a+in+(b", "labelSelector=%3Db"]
-        {
+        assert_eq!(picks("labelSelector=app"), Some(false));
+        for query in [
+            "fieldSelector=a",
+            "fieldSelector=spec.other%3Da",
+            "labelSelector=a+near+(b)",
+            "labelSelector=a+in+(b",
+            "labelSelector=%3Db",
+        ] {
             assert_eq!(picks(query), None, "{query}");
         }
     }
 
-    fn any_expression() -> impl Strategy<Value = Value> {
-        ("[a-c]", "In|NotIn|Exists|DoesNotExist", prop::collection::vec("[xy]?", 1..3))
-            .prop_map(|(key, operator, values)| json!({"key": key, "operator": operator, "values": values}))
+    fn any_expression() -> impl Strategy<Value = Expression> {
+        let parts = ("[a-c]", "[xy]?", prop::collection::btree_set("[xy]?", 1..3), 0..6);
+        parts.prop_map(|(key, value, values, kind)| match kind {
+            0 => Expression::In(key, values),
+            1 => Expression::NotIn(key, values),
+            2 => Expression::Equal(key, value),
+            3 => Expression::NotEqual(key, value),
+            4 => Expression::Exists(key),
+            _ => Expression::DoesNotExist(key),
+        })
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_selector_picks_the_same_as_text(
-            exact in prop::collection::btree_map("[a-c]", "[xy]?", 0..2),
-            expressions in prop::collection::vec(any_expression(), 0..3),
-            labels in prop::collection::btree_map("[a-c]", "[xy]?", 0..4),
-        ) {
-            let wanted = json!({"matchLabels": exact, "matchExpressions": expressions});
-            let object = json!({"metadata": {"labels": labels}});
-            let filter = Filter::from_query(&format!("labelSelector={}", escape(&selector::to_query(&wanted)))).unwrap();
-            prop_assert_eq!(filter.picks(&object), selector::matches(&wanted, &object));
+        fn a_selector_reads_back_from_its_text(expressions in prop::collection::vec(any_expression(), 0..4)) {
+            let selector = Selector::from_iter(expressions);
+            let text: String = url::form_urlencoded::byte_serialize(selector.to_string().as_bytes()).collect();
+            let filter = Filter::from_query(&format!("/?labelSelector={text}").parse().unwrap()).unwrap();
+            prop_assert_eq!(filter.labels, selector);
         }
     }
 }

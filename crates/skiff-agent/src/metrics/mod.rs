@@ -6,77 +6,59 @@ mod samples;
 mod scraper;
 mod server;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::Value;
-use skiff_kube::Credentials;
-use skiff_spec::layout;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use skiff_spec::node::NodeSpec;
 
 use self::samples::Usages;
-use self::server::Server;
 use crate::addon::{Addon, State};
-use crate::controller::{Context, Objects};
-use crate::mirrors::lock;
-use crate::paths::{LIVE_PODS, NODES};
+use crate::controller::Context;
+use crate::nodes;
+use crate::task::Task;
 
 #[derive(Default)]
 struct Store {
-    nodes: Objects,
-    pods: Objects,
+    nodes: Vec<Arc<Node>>,
+    pods: Vec<Arc<Pod>>,
     /// By node.
     usages: HashMap<String, Usages>,
 }
 
 #[derive(Default)]
 pub struct Metrics {
-    running: Option<Running>,
-}
-
-/// Serves and scrapes until it is dropped.
-struct Running {
-    store: Arc<Mutex<Store>>,
-    _server: Server,
-    _stop_scraper: mpsc::Sender<()>,
+    store: Rc<RefCell<Store>>,
+    /// The server and the scraper.
+    tasks: Option<[Task; 2]>,
 }
 
 impl Addon for Metrics {
-    const SWITCH: &str = "skiff-metrics";
+    const CONFIG_MAP: &str = "skiff-metrics";
 
-    fn enable(&mut self, context: &mut Context<'_>, _settings: &Value) -> Result<State> {
-        if context.is_control_plane() {
-            let [nodes, pods] = context.watch([NODES, LIVE_PODS])?;
-            if let Some(running) = &self.running {
-                let mut store = lock(&running.store);
-                (store.nodes, store.pods) = (nodes, pods);
-            } else {
-                self.running = Some(Running::start(Store { nodes, pods, usages: HashMap::new() })?);
-            }
+    async fn enable(
+        &mut self,
+        context: &mut Context,
+        spec: &NodeSpec,
+        _settings: &ConfigMap,
+    ) -> Result<State> {
+        if !nodes::is_control_plane(spec) {
+            return Ok(State::Ready);
+        }
+        let (nodes, pods) = (context.list().await?, context.list().await?);
+        self.store.replace_with(|store| Store { nodes, pods, usages: std::mem::take(&mut store.usages) });
+        if self.tasks.is_none() {
+            let server = server::start(Rc::clone(&self.store)).await?;
+            self.tasks = Some([server, Task::spawn(scraper::run(Rc::clone(&self.store)))]);
         }
         Ok(State::Ready)
     }
 
-    fn disable(&mut self, _context: &mut Context<'_>, _was_on: bool) -> Result<()> {
-        self.running = None;
+    async fn disable(&mut self, _context: &mut Context, _spec: &NodeSpec, _was_on: bool) -> Result<()> {
+        *self = Self::default();
         Ok(())
-    }
-}
-
-impl Running {
-    fn start(store: Store) -> Result<Self> {
-        let credentials = Credentials::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))?;
-        let store = Arc::new(Mutex::new(store));
-        // Connections that the aggregator keeps open must not keep old figures alive.
-        let served = Arc::downgrade(&store);
-        let server = Server::start(Arc::new(move |method, target| {
-            served.upgrade().map(|store| api::answer(&lock(&store), method, target))
-        }))?;
-        let (stop_scraper, stop) = mpsc::channel();
-        let filled = Arc::clone(&store);
-        thread::spawn(move || scraper::run(&credentials, &filled, &stop));
-        Ok(Self { store, _server: server, _stop_scraper: stop_scraper })
     }
 }

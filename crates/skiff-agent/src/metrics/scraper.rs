@@ -1,22 +1,23 @@
 //! Asks every kubelet for its counters, at intervals.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
-use serde_json::Value;
-use skiff_kube::object::{has_condition, name};
-use skiff_kube::{Client, Credentials};
+use futures::future::join_all;
+use hyper::Request;
+use k8s_openapi::api::core::v1::Node;
+use skiff_kube::{Conditions, Credentials};
+use skiff_spec::layout;
+use tokio::time::{sleep, timeout};
 
 use super::Store;
 use super::samples::{self, Subject, Usages};
-use crate::controller::log;
-use crate::mirrors::lock;
-use crate::nodes;
+use crate::object::{Object, named};
+use crate::{api, nodes};
 
 /// The kubelet refreshes its containers' counters about this often.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -24,39 +25,39 @@ const INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Runs until the other end of `stop` is dropped.
-pub fn run(credentials: &Credentials, store: &Mutex<Store>, stop: &Receiver<()>) {
-    let mut pause = Duration::ZERO;
-    while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-        let nodes: Vec<Arc<Value>> = lock(store).nodes.clone();
-        thread::scope(|scope| {
-            for node in nodes.iter().filter(|node| has_condition(node, "Ready")) {
-                scope.spawn(|| refresh(credentials, store, node));
-            }
-        });
-        let usages = &mut lock(store).usages;
-        usages
-            .retain(|known, _| nodes::named(&nodes, known).is_some_and(|node| has_condition(node, "Ready")));
+pub async fn run(store: Rc<RefCell<Store>>) {
+    loop {
+        let mut nodes = store.borrow().nodes.clone();
+        nodes.retain(|node| node.is("Ready"));
+        store.borrow_mut().usages.retain(|known, _| named(&nodes, known).is_some());
+        join_all(nodes.iter().map(|node| refresh(&store, node))).await;
         let lacks_rate =
             |usages: &Usages| usages.get(&Subject::default()).is_some_and(|usage| usage.rate.is_none());
-        pause = if usages.values().any(lacks_rate) { FIRST_INTERVAL } else { INTERVAL };
+        let is_early = store.borrow().usages.values().any(lacks_rate);
+        sleep(if is_early { FIRST_INTERVAL } else { INTERVAL }).await;
     }
 }
 
-fn refresh(credentials: &Credentials, store: &Mutex<Store>, node: &Value) {
-    let text = fetch(credentials, node).unwrap_or_else(|error| {
-        log(format_args!("no metrics from {}: {error:#}", name(node)));
+async fn refresh(store: &RefCell<Store>, node: &Node) {
+    let text = fetch(node).await.unwrap_or_else(|error| {
+        tracing::warn!("no metrics from {}: {error:#}", node.name());
         String::new()
     });
-    let mut store = lock(store);
-    let usages = store.usages.entry(name(node).to_owned()).or_default();
+    let mut store = store.borrow_mut();
+    let usages = store.usages.entry(node.name().to_owned()).or_default();
     *usages = samples::advance(usages, &text);
 }
 
-fn fetch(credentials: &Credentials, node: &Value) -> Result<String> {
+async fn fetch(node: &Node) -> Result<String> {
     let address = *nodes::internal_addresses(node).first().context("it has no address")?;
-    let port = u16::deserialize(&node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"])?;
-    let kubelet =
-        Credentials { server: format!("https://{}", SocketAddr::new(address, port)), ..credentials.clone() };
-    Client::new(&kubelet)?.with_timeout(TIMEOUT).get_text("/metrics/resource")
+    let endpoint =
+        node.status.as_ref().and_then(|status| status.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
+    let port = endpoint.context("it names no port for its kubelet")?.port.try_into()?;
+    let server = format!("https://{}", SocketAddr::new(address, port));
+    let credentials =
+        Credentials { server, ..Credentials::from_kubeconfig(Path::new(layout::AGENT_KUBECONFIG))? };
+    let kubelet = api::connect(credentials.to_config()?)?;
+    let answer =
+        timeout(TIMEOUT, kubelet.request_text(Request::get("/metrics/resource").body(Vec::new())?)).await;
+    answer.context("its kubelet does not answer")?.map_err(api::plain)
 }

@@ -1,74 +1,93 @@
 //! Writes the CNI config, which is what makes the node Ready.
 
 use std::fs::Permissions;
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
-use skiff_kube::object::array;
 use skiff_linux::netlink::Netlink;
 use skiff_spec::layout;
+use skiff_spec::node::NodeSpec;
 
 use super::UPLINK;
-use crate::controller::{Context, Controller, NotYet, log};
-use crate::nodes;
-use crate::paths::NODES;
-use crate::system;
+use crate::controller::{Context, Controller, NotRegistered};
+use crate::task::blocking;
+use crate::{nodes, system};
 
 const FILE: &str = "10-skiff.conflist";
 /// Leases end with the node's pods, when it stops.
 const LEASE_DIR: &str = "/run/cni-ipam-state";
 
-#[derive(Default)]
 pub struct CniConfig {
+    spec: &'static NodeSpec,
     /// The plugins that were last put into the file. As kindnetd does, it is left alone until they change.
     written: Vec<Value>,
 }
 
-impl Controller for CniConfig {
-    fn name(&self) -> &'static str {
-        "pod network"
+impl CniConfig {
+    pub fn new(spec: &'static NodeSpec) -> Self {
+        Self { spec, written: Vec::new() }
     }
+}
 
-    fn reconcile(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let [nodes] = context.watch([NODES])?;
-        let ranges = nodes::pod_ranges(nodes::own(&nodes, &context.spec.name)?);
+impl Controller for CniConfig {
+    const NAME: &str = "pod network";
+
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()> {
+        let nodes = context.list::<Node>().await?;
+        let ranges = nodes::pod_ranges(nodes::own(&nodes, self.spec)?);
         if ranges.is_empty() {
-            return Err(NotYet.into());
+            return Err(NotRegistered.into());
         }
-        let links = Netlink::open()?.links()?;
-        let uplink =
-            links.iter().find(|link| link.name == UPLINK).with_context(|| format!("no link {UPLINK}"))?;
-        let mut plugins = Vec::new();
-        if ranges.iter().any(|range| range.addr().is_ipv6()) {
-            plugins.push(skip_duplicate_address_detection()?);
-        }
-        plugins.extend([
-            veth_pair(&ranges, uplink.mtu),
-            json!({"type": "portmap", "capabilities": {"portMappings": true}}),
-        ]);
-        if plugins == self.written {
-            return Ok(());
-        }
-        let path = Path::new(layout::CNI_CONF_DIR).join(FILE);
-        // A file that cannot be read is of no use to the runtime either.
-        let present = fs_err::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let config = with_plugins(present.clone(), &plugins);
-        if present.as_ref() != Some(&config) {
-            system::write_if_changed(&path, &serde_json::to_vec_pretty(&config)?)?;
-            log(format_args!("pods get addresses from {ranges:?}"));
-        }
-        self.written = plugins;
+        let written = self.written.clone();
+        self.written = blocking(move || {
+            let plugins = plugins(&ranges)?;
+            if plugins != written && write(&plugins)? {
+                tracing::info!("pods get addresses from {ranges:?}");
+            }
+            Ok(plugins)
+        })
+        .await?;
         Ok(())
     }
+}
+
+fn plugins(ranges: &[IpNet]) -> Result<Vec<Value>> {
+    let links = Netlink::open()?.links()?;
+    let uplink =
+        links.iter().find(|link| link.name == UPLINK).with_context(|| format!("no link {UPLINK}"))?;
+    let mut plugins = Vec::new();
+    if ranges.iter().any(|range| range.addr().is_ipv6()) {
+        plugins.push(skip_duplicate_address_detection()?);
+    }
+    plugins.push(veth_pair(ranges, uplink.mtu));
+    plugins.push(json!({"type": "portmap", "capabilities": {"portMappings": true}}));
+    Ok(plugins)
+}
+
+/// Returns whether the file changed.
+fn write(plugins: &[Value]) -> Result<bool> {
+    let path = Path::new(layout::CNI_CONF_DIR).join(FILE);
+    let present = match fs_err::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        // A file that is not JSON is of no use to the runtime either.
+        bytes => serde_json::from_slice(&bytes?).ok(),
+    };
+    let config = with_plugins(present.clone(), plugins);
+    if present.as_ref() == Some(&config) {
+        return Ok(false);
+    }
+    system::write_if_changed(&path, &serde_json::to_vec_pretty(&config)?)
 }
 
 /// The config with the fields that `own` plugins set. What others added to it, such as a chained plugin, stays.
 fn with_plugins(present: Option<Value>, own: &[Value]) -> Value {
     let place = |config: &Value, plugin: &Value| {
-        array(config, "/plugins").iter().position(|listed| listed["type"] == plugin["type"])
+        config["plugins"].as_array()?.iter().position(|listed| listed["type"] == plugin["type"])
     };
     let Some(mut config) = present.filter(|config| own.iter().all(|plugin| place(config, plugin).is_some()))
     else {
@@ -82,7 +101,7 @@ fn with_plugins(present: Option<Value>, own: &[Value]) -> Value {
     config
 }
 
-/// Does so for the node's ends of veth pairs, and returns the plugin that does so for the pods'.
+/// Turns detection off for the node's ends of veth pairs, and returns the plugin that turns it off for the pods'.
 fn skip_duplicate_address_detection() -> Result<Value> {
     const PLUGIN: &str = "skiff-no-dad";
     for links in ["all", "default"] {

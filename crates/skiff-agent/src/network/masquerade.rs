@@ -2,42 +2,49 @@
 
 use anyhow::{Context as _, Result};
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use skiff_spec::node::NodeSpec;
 
-use crate::controller::{Context, Controller, log};
+use crate::controller::{Context, Controller};
 use crate::family::Family;
-use crate::nft;
-use crate::nodes;
-use crate::paths::NODES;
-use crate::system;
+use crate::task::blocking;
+use crate::{nft, nodes, system};
 
 const CHAIN: &str = "SKIFF-MASQUERADE";
 
-#[derive(Default)]
 pub struct Masquerade {
+    spec: &'static NodeSpec,
     /// The pod ranges that the rules were last made for.
     applied: Vec<IpNet>,
 }
 
-impl Controller for Masquerade {
-    fn name(&self) -> &'static str {
-        "masquerading"
+impl Masquerade {
+    pub fn new(spec: &'static NodeSpec) -> Self {
+        Self { spec, applied: Vec::new() }
     }
+}
 
-    fn reconcile(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let [nodes] = context.watch([NODES])?;
+impl Controller for Masquerade {
+    const NAME: &str = "masquerading";
+
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()> {
+        let nodes = context.list::<Node>().await?;
         // A kubeadm patch can give nodes ranges outside the plan's.
-        let mut ranges = context.spec.plan.networking.pod_subnets.clone();
+        let mut ranges = self.spec.plan.networking.pod_subnets.clone();
         ranges.extend(nodes.iter().flat_map(|node| nodes::pod_ranges(node)));
         let ranges = IpNet::aggregate(&ranges);
         if ranges == self.applied {
             return Ok(());
         }
         for family in Family::ALL {
-            let ranges: Vec<_> = ranges.iter().filter(|range| Family::of(range.addr()) == family).collect();
+            let ranges: Vec<_> =
+                ranges.iter().copied().filter(|range| Family::of(range.addr()) == family).collect();
             let Some(set) = nft::braces(&ranges) else { continue };
-            if let Err(error) = with_nftables(family, &set) {
-                with_iptables(family, &ranges).with_context(|| format!("{error:#}; iptables failed too"))?;
-                log(format_args!("masquerading through iptables: {error:#}"));
+            if let Err(error) = with_nftables(family, &set).await {
+                blocking(move || with_iptables(family, &ranges))
+                    .await
+                    .with_context(|| format!("{error:#}; iptables failed too"))?;
+                tracing::info!("masquerading through iptables: {error:#}");
             }
         }
         self.applied = ranges;
@@ -45,17 +52,17 @@ impl Controller for Masquerade {
     }
 }
 
-fn with_nftables(family: Family, pods: &str) -> Result<()> {
+async fn with_nftables(family: Family, pods: &str) -> Result<()> {
     let body = format!(
         "chain postrouting {{\n\
          type nat hook postrouting priority 100\n\
          {family} saddr {pods} {family} daddr != {pods} masquerade\n\
          }}\n"
     );
-    nft::replace_table(&format!("{family} skiff_masquerade"), Some(&body))
+    nft::replace_table(&format!("{family} skiff_masquerade"), Some(&body)).await
 }
 
-fn with_iptables(family: Family, pods: &[&IpNet]) -> Result<()> {
+fn with_iptables(family: Family, pods: &[IpNet]) -> Result<()> {
     let program = format!("{family}tables");
     let inside: String = pods.iter().map(|range| format!("-A {CHAIN} -d {range} -j RETURN\n")).collect();
     let leaving: String = pods.iter().map(|range| format!("-A {CHAIN} -s {range} -j MASQUERADE\n")).collect();

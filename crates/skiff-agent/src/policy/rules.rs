@@ -6,11 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use k8s_openapi::api::networking::v1::NetworkPolicyPort;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use skiff_spec::plan::Protocol;
 
-use super::model::{Direction, Pod, Policy, Port, PortId, Rule, World};
+use super::model::{Direction, Endpoint, Peer, Policy, Rule, World};
 use crate::family::Family;
 use crate::nft::braces;
+use crate::object::protocol;
 
 /// Packets are judged after a Service's address has become a pod's and before masquerading hides the sender. Traffic
 /// that IPVS balances never passes the forward hook, and leaves the input hook just before priority 100.
@@ -35,7 +38,10 @@ const ALWAYS_ALLOWED: [&str; 2] =
 
 /// The body of the table, or nothing when no pod of this node is isolated.
 pub fn compile(world: &World) -> Option<String> {
-    let sides = [Direction::Ingress, Direction::Egress].map(|direction| Side { world, direction });
+    let sides = [Direction::Ingress, Direction::Egress].map(|direction| {
+        let policies = world.policies.iter().filter_map(|policy| Policy::new(policy, direction)).collect();
+        Side { world, direction, policies }
+    });
     let needed = sides.iter().any(|side| side.local_pods().any(|pod| side.is_isolated(pod)));
     needed.then(|| sides.iter().map(Side::chains).collect::<String>() + HOOKS)
 }
@@ -44,6 +50,7 @@ pub fn compile(world: &World) -> Option<String> {
 struct Side<'a> {
     world: &'a World,
     direction: Direction,
+    policies: Vec<Policy<'a>>,
 }
 
 impl Side<'_> {
@@ -63,17 +70,17 @@ impl Side<'_> {
         }
     }
 
-    fn local_pods(&self) -> impl Iterator<Item = &Pod> {
+    fn local_pods(&self) -> impl Iterator<Item = &Endpoint> {
         self.world.pods.iter().filter(|pod| pod.local)
     }
 
     /// Indexes of the policies that isolate `pod`.
-    fn policies_of(&self, pod: &Pod) -> Vec<usize> {
-        let policies = self.world.policies.iter().enumerate();
-        policies.filter(|(_, policy)| policy.isolates(pod, self.direction)).map(|(index, _)| index).collect()
+    fn policies_of(&self, pod: &Endpoint) -> Vec<usize> {
+        let policies = self.policies.iter().enumerate();
+        policies.filter(|(_, policy)| policy.isolates(pod)).map(|(index, _)| index).collect()
     }
 
-    fn is_isolated(&self, pod: &Pod) -> bool {
+    fn is_isolated(&self, pod: &Endpoint) -> bool {
         !self.policies_of(pod).is_empty()
     }
 
@@ -95,7 +102,7 @@ impl Side<'_> {
 
         let mut text = String::new();
         for index in groups.keys().flatten().collect::<BTreeSet<_>>() {
-            text += &chain(&format!("{name}_policy_{index}"), self.allowances(&self.world.policies[*index]));
+            text += &chain(&format!("{name}_policy_{index}"), self.allowances(&self.policies[*index]));
         }
         for (policies, group) in &groups {
             let jumps = policies.iter().map(|index| format!("jump {name}_policy_{index}"));
@@ -123,12 +130,12 @@ impl Side<'_> {
     }
 
     /// The rules that accept what `policy` allows.
-    fn allowances(&self, policy: &Policy) -> Vec<String> {
+    fn allowances(&self, policy: &Policy<'_>) -> Vec<String> {
         let mut lines = Vec::new();
-        for rule in policy.rules(self.direction) {
+        for rule in &policy.rules {
             for family in Family::ALL {
                 let ports = self.port_matches(rule, family);
-                for peer in self.peer_matches(policy, rule, family) {
+                for peer in self.peer_matches(rule, family) {
                     lines.extend(ports.iter().map(|port| format!("{peer} {port} accept")));
                 }
             }
@@ -137,19 +144,20 @@ impl Side<'_> {
     }
 
     /// Alternatives that match the other end of a connection.
-    fn peer_matches(&self, policy: &Policy, rule: &Rule, family: Family) -> Vec<String> {
+    fn peer_matches(&self, rule: &Rule<'_>, family: Family) -> Vec<String> {
         let (_, other) = self.address_fields();
         if rule.peers.is_empty() {
             return vec![format!("meta nfproto {}", family.protocol())];
         }
-        let selected = |pod: &&Pod| {
-            rule.peers.iter().any(|peer| peer.selects(pod, &policy.namespace, &self.world.namespaces))
-        };
+        let selected = |pod: &&Endpoint| rule.peers.iter().any(|peer| peer.selects(pod, self.world));
         let pods = self.world.pods.iter().filter(selected);
         let mut addresses: BTreeSet<_> = pods.flat_map(|pod| family.among(&pod.addresses)).collect();
         let mut matches = Vec::new();
-        let blocks = rule.peers.iter().filter_map(|peer| peer.ip_block.as_ref()?.ranges());
-        for (range, mut except) in blocks.filter(|(range, _)| Family::of(range.addr()) == family) {
+        for peer in &rule.peers {
+            let (range, mut except) = match peer {
+                Peer::Block(range, except) if Family::of(range.addr()) == family => (range, except.clone()),
+                _ => continue,
+            };
             for (alias, node) in &self.world.aliases {
                 if range.contains(node) && !except.iter().any(|hole| hole.contains(node)) {
                     addresses.insert(*alias);
@@ -165,34 +173,37 @@ impl Side<'_> {
     }
 
     /// Alternatives that match the protocol and the destination port.
-    fn port_matches(&self, rule: &Rule, family: Family) -> Vec<String> {
+    fn port_matches(&self, rule: &Rule<'_>, family: Family) -> Vec<String> {
         if rule.ports.is_empty() {
             return vec![String::new()];
         }
         rule.ports.iter().filter_map(|port| self.port_match(port, family)).collect()
     }
 
-    fn port_match(&self, port: &Port, family: Family) -> Option<String> {
-        let protocol = port.protocol.name();
+    fn port_match(&self, port: &NetworkPolicyPort, family: Family) -> Option<String> {
+        let known = protocol(port.protocol.as_deref())?;
+        let protocol = known.name();
         match (&port.port, port.end_port) {
             (None, _) => Some(format!("meta l4proto {protocol}")),
-            (Some(PortId::Number(first)), Some(last)) if last > *first => {
+            (Some(IntOrString::Int(first)), Some(last)) if last > *first => {
                 Some(format!("{protocol} dport {first}-{last}"))
             }
-            (Some(PortId::Number(number)), _) => Some(format!("{protocol} dport {number}")),
-            (Some(PortId::Name(name)), _) => {
-                let set = braces(self.endpoints_named(name, port.protocol, family))?;
+            (Some(IntOrString::Int(number)), _) => Some(format!("{protocol} dport {number}")),
+            (Some(IntOrString::String(name)), _) => {
+                let set = braces(self.endpoints_named(name, known, family))?;
                 Some(format!("{family} daddr . {protocol} dport {set}"))
             }
         }
     }
 
     /// `ADDRESS . PORT` pairs. A port's name means whatever the pod at the receiving end calls by it.
-    fn endpoints_named(&self, name: &str, protocol: Protocol, family: Family) -> BTreeSet<String> {
+    fn endpoints_named(&self, name: &str, wanted: Protocol, family: Family) -> BTreeSet<String> {
         let receivers = self.world.pods.iter().filter(|pod| pod.local || self.direction == Direction::Egress);
         let mut pairs = BTreeSet::new();
         for pod in receivers {
-            for port in pod.ports.iter().filter(|port| port.name == name && port.protocol == protocol) {
+            for port in pod.ports().filter(|port| {
+                port.name.as_deref() == Some(name) && protocol(port.protocol.as_deref()) == Some(wanted)
+            }) {
                 let number = port.container_port;
                 pairs.extend(family.among(&pod.addresses).map(|address| format!("{address} . {number}")));
             }
@@ -211,23 +222,23 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::informer::received;
 
-    fn pod(app: &str, local: bool, addresses: &[&str]) -> Pod {
-        Pod {
-            object: json!({"metadata": {"namespace": "shop", "labels": {"app": app}}}).into(),
+    fn pod(app: &str, local: bool, addresses: &[&str]) -> Endpoint {
+        let spec = json!({"containers": [{"ports": [{"name": "http", "containerPort": 8080}]}]});
+        Endpoint {
+            object: received(
+                json!({"metadata": {"namespace": "shop", "labels": {"app": app}}, "spec": spec}),
+            ),
             local,
             addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
-            ports: serde_json::from_value(json!([{"name": "http", "containerPort": 8080}])).unwrap(),
         }
     }
 
-    fn compiled(pods: Vec<Pod>, rule: Value) -> Option<String> {
+    fn compiled(pods: Vec<Endpoint>, rule: Value) -> Option<String> {
         let spec = json!({"podSelector": {"matchLabels": {"app": "db"}}, "policyTypes": ["Ingress"], "ingress": [rule]});
         compile(&World {
-            policies: vec![Policy {
-                namespace: "shop".to_owned(),
-                spec: serde_json::from_value(spec).unwrap(),
-            }],
+            policies: vec![received(json!({"metadata": {"namespace": "shop"}, "spec": spec}))],
             pods,
             namespaces: BTreeMap::new(),
             pod_ranges: vec!["10.0.1.0/24".parse().unwrap()],
@@ -254,6 +265,9 @@ mod tests {
         for rule in [
             json!({"from": [{"podSelector": {"matchLabels": {"app": "absent"}}}]}),
             json!({"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.0.0.0/x"]}}]}),
+            json!({"from": [{"kindFromALaterVersion": {}}]}),
+            json!({"from": [{"podSelector": {"matchExpressions": [{"key": "app", "operator": "Near"}]}}]}),
+            json!({"ports": [{"port": 80, "protocol": "QUIC"}]}),
             json!({"ports": [{"port": "absent"}]}),
             json!({"ports": [{"port": "http", "protocol": "UDP"}]}),
         ] {

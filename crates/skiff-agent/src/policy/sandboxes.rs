@@ -3,34 +3,63 @@
 //! They appear there before a pod's first container starts, and in the pod's status only afterwards.
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::time::SystemTime;
 
+use anyhow::Result;
 use ipnet::IpNet;
-use serde_json::Value;
-use skiff_kube::object::{array, text};
+use serde::Deserialize;
 
 pub const RESULT_DIR: &str = "/var/lib/cni/results";
 
+/// A file of libcni's cache.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Cached {
+    cni_args: Vec<(String, String)>,
+    result: CniResult,
+}
+
+#[derive(Deserialize)]
+struct CniResult {
+    ips: Vec<Ip>,
+}
+
+#[derive(Deserialize)]
+struct Ip {
+    address: IpNet,
+}
+
 /// The UID of the pod that last got each address.
-pub fn owners() -> HashMap<IpAddr, String> {
-    let entries = fs_err::read_dir(RESULT_DIR).into_iter().flatten().flatten();
-    let of_pod_network = entries.filter(|entry| entry.file_name().as_encoded_bytes().ends_with(b"-eth0"));
-    let mut results: Vec<_> = of_pod_network.filter_map(|entry| read(&entry)).collect();
+pub fn owners() -> Result<HashMap<IpAddr, String>> {
+    let entries = match fs_err::read_dir(RESULT_DIR) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(HashMap::new()),
+        entries => entries?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let mut results = Vec::new();
+    for entry in entries.iter().filter(|entry| entry.file_name().as_encoded_bytes().ends_with(b"-eth0")) {
+        match read(entry) {
+            Ok(result) => results.extend(result),
+            // Its sandbox has just ended.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            // The pod's status brings its address a little later, and the other pods' rules must not wait.
+            Err(error) => tracing::warn!("cannot read the address of a sandbox: {error}"),
+        }
+    }
     // Results outlive their sandboxes for a while after the node restarts.
     results.sort_by_key(|(written, _)| *written);
-    results.iter().flat_map(|(_, result)| assignments(result)).collect()
+    let mut owners = HashMap::new();
+    for (_, Cached { cni_args, result }) in results {
+        if let Some((_, uid)) = cni_args.iter().find(|(key, _)| key == "K8S_POD_UID") {
+            owners.extend(result.ips.iter().map(|ip| (ip.address.addr(), uid.clone())));
+        }
+    }
+    Ok(owners)
 }
 
-/// A file that is being written or removed reads as nothing, and wakes the controller again.
-fn read(entry: &fs_err::DirEntry) -> Option<(SystemTime, Value)> {
-    let written = entry.metadata().ok()?.modified().ok()?;
-    Some((written, serde_json::from_slice(&fs_err::read(entry.path()).ok()?).ok()?))
-}
-
-fn assignments(result: &Value) -> impl Iterator<Item = (IpAddr, String)> {
-    let uid = array(result, "/cniArgs").iter().find(|pair| pair[0] == "K8S_POD_UID");
-    array(result, "/result/ips").iter().filter_map(move |entry| {
-        Some((text(entry, "/address").parse::<IpNet>().ok()?.addr(), text(uid?, "/1").to_owned()))
-    })
+/// `None` for a file that is still being written. Closing it triggers the controller again.
+fn read(entry: &fs_err::DirEntry) -> io::Result<Option<(SystemTime, Cached)>> {
+    let (written, bytes) = (entry.metadata()?.modified()?, fs_err::read(entry.path())?);
+    Ok(serde_json::from_slice(&bytes).ok().map(|cached| (written, cached)))
 }

@@ -8,99 +8,86 @@ mod lost;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use serde_json::Value;
-use skiff_kube::object::{annotation, array, is_terminating, name, text};
-use skiff_kube::{ApiError, Client};
+use anyhow::{Context as _, Result, ensure};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, ObjectReference, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::{Api, Client, Resource};
 use skiff_spec::layout::VOLUME_DIR;
+use skiff_spec::node::NodeSpec;
 
 use self::layout::Layout;
 pub use self::lost::LostData;
-use crate::controller::{Context, Controller, log, try_all};
-use crate::events::Warnings;
-use crate::nodes;
-use crate::paths::{CLAIMS, CLASSES, NODES, VOLUMES};
+use crate::controller::{Context, Controller, try_all};
+use crate::events::{Warnings, uids};
+use crate::object::{Object, items, named, text};
+use crate::task::blocking;
+use crate::{api, nodes};
 
 const LOCAL_PATH: &str = "rancher.io/local-path";
 const MICROK8S: &str = "microk8s.io/hostpath";
 /// The provisioners that kind's and MicroK8s's classes name.
 const PROVISIONERS: [&str; 2] = [LOCAL_PATH, MICROK8S];
-const LOCAL_PATH_CONFIG: &str = "/api/v1/namespaces/local-path-storage/configmaps/local-path-config";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// The annotation of a volume that names the node with its directory.
 const OWNER: &str = "skiff.internal/node";
 /// The annotation of a volume that names the directory which its own was made in.
 const ROOT: &str = "skiff.internal/root";
 
-#[derive(Default)]
 pub struct Provisioner {
+    spec: &'static NodeSpec,
     warnings: Warnings,
 }
 
 impl Controller for Provisioner {
-    fn name(&self) -> &'static str {
-        "volumes"
-    }
+    const NAME: &str = "volumes";
 
-    fn reconcile(&mut self, context: &mut Context<'_>) -> Result<()> {
-        let [claims, volumes, classes, nodes] = context.watch([CLAIMS, VOLUMES, CLASSES, NODES])?;
-        let (client, node) = (context.client, nodes::own(&nodes, &context.spec.name)?);
-        self.warnings.forget_all_but(claims.iter().chain(&volumes));
+    async fn reconcile(&mut self, context: &mut Context) -> Result<()> {
+        let claims = context.list::<PersistentVolumeClaim>().await?;
+        let volumes = context.list::<PersistentVolume>().await?;
+        let classes = context.list::<StorageClass>().await?;
+        let nodes = context.list::<Node>().await?;
+        let (client, node) = (&context.client, nodes::own(&nodes, self.spec)?);
+        self.warnings.retain(uids(&claims).chain(uids(&volumes)));
         let mut results = Vec::new();
 
         for claim in claims.iter().filter(|claim| needs_volume(claim, &volumes)) {
             let Some(class) = served_class(claim, &classes) else { continue };
-            if claims::holder(claim, class, &nodes) == Some(name(node)) {
-                let result = claims::check(claim).and_then(|()| self.provision(context, claim, class, node));
-                results.push(self.warnings.on_error(
-                    client,
-                    "PersistentVolumeClaim",
-                    claim,
-                    "ProvisioningFailed",
-                    result,
-                ));
+            if claims::holder(claim, class, &nodes) == Some(node.name()) {
+                let result = self.provision(client, claim, class, node).await;
+                results.push(self.report(client, claim.object_ref(&()), "ProvisioningFailed", result).await);
             }
         }
         for volume in volumes.iter().filter(|volume| is_due_for_deletion(volume)) {
-            let result = match annotation(volume, OWNER) {
-                Some(owner) if owner == name(node) => delete(client, volume, &volumes),
+            let result = match volume.annotation(OWNER) {
+                Some(owner) if owner == node.name() => delete(client, volume, &volumes).await,
                 // The directory went with its node.
-                Some(owner) if nodes::named(&nodes, owner).is_none() => delete_object(client, volume),
+                Some(owner) if named(&nodes, owner).is_none() => api::delete(client, volume.as_ref()).await,
                 _ => continue,
             };
-            results.push(self.warnings.on_error(
-                client,
-                "PersistentVolume",
-                volume,
-                "VolumeFailedDelete",
-                result,
-            ));
+            results.push(self.report(client, volume.object_ref(&()), "VolumeFailedDelete", result).await);
         }
         try_all(results)
     }
 }
 
-fn needs_volume(claim: &Value, volumes: &[Arc<Value>]) -> bool {
-    text(claim, "/spec/volumeName").is_empty()
-        && !is_terminating(claim)
-        // Kubernetes sets this once it has found no existing volume that fits.
-        && annotation(claim, "volume.kubernetes.io/storage-provisioner").is_some()
-        && nodes::named(volumes, &claims::volume_name(claim)).is_none()
-}
-
-fn served_class<'a>(claim: &Value, classes: &'a [Arc<Value>]) -> Option<&'a Value> {
-    let old_style = annotation(claim, "volume.beta.kubernetes.io/storage-class");
-    nodes::named(classes, old_style.unwrap_or(text(claim, "/spec/storageClassName")))
-        .filter(|class| PROVISIONERS.contains(&text(class, "/provisioner")))
-}
-
 impl Provisioner {
-    fn provision(&mut self, context: &Context<'_>, claim: &Value, class: &Value, node: &Value) -> Result<()> {
-        let client = context.client;
-        let config = client.get_opt(LOCAL_PATH_CONFIG)?.unwrap_or_default();
-        let layout = Layout::of(claim, class, name(node), &config["data"])?;
+    pub fn new(spec: &'static NodeSpec) -> Self {
+        Self { spec, warnings: Warnings::default() }
+    }
+
+    async fn provision(
+        &mut self,
+        client: &Client,
+        claim: &PersistentVolumeClaim,
+        class: &StorageClass,
+        node: &Node,
+    ) -> Result<()> {
+        claims::check(claim)?;
+        let config_maps = Api::<ConfigMap>::namespaced(client.clone(), "local-path-storage");
+        let config = config_maps.get_opt("local-path-config").await.map_err(api::plain)?.unwrap_or_default();
+        let layout = Layout::of(claim, class, node.name(), &config)?;
         let mut warnings: Vec<_> = layout.ignored.iter().map(|why| ("SettingIgnored", why.clone())).collect();
-        let mut mounts = context.spec.plan.node(name(node)).into_iter().flat_map(|planned| &planned.mounts);
+        let mut mounts = self.spec.plan.node(node.name()).into_iter().flat_map(|planned| &planned.mounts);
         if layout.root != Path::new(VOLUME_DIR)
             && !mounts.any(|mount| layout.path.starts_with(&mount.container_path))
         {
@@ -110,37 +97,78 @@ impl Provisioner {
             );
             warnings.push(("NotOnHost", why));
         }
-        let is_shared = |mode: &Value| mode == "ReadWriteMany" || mode == "ReadOnlyMany";
-        if class["provisioner"] == LOCAL_PATH && array(claim, "/spec/accessModes").iter().any(is_shared) {
+        let is_shared = |mode: &String| mode == "ReadWriteMany" || mode == "ReadOnlyMany";
+        if class.provisioner == LOCAL_PATH
+            && items(&claim.spec, |spec| &spec.access_modes).iter().any(is_shared)
+        {
             let why = "only pods of one node can share this volume; local-path-provisioner refuses these access modes";
             warnings.push(("SingleNodeVolume", why.to_owned()));
         }
-        self.warnings.say(client, ("v1", "PersistentVolumeClaim"), claim, warnings);
+        for (reason, message) in warnings {
+            self.warnings.record(client, &claim.object_ref(&()), reason, &message).await;
+        }
 
-        directory::create(&layout.path)?;
-        let created = client.create(VOLUMES, &claims::volume(claim, class, node, &layout));
-        // A conflict means that the mirror does not show an earlier pass's volume yet.
-        if ApiError::allow(ApiError::CONFLICT, created)?.is_some() {
-            log(format_args!("made the volume {}", layout.path.display()));
+        let path = layout.path.clone();
+        blocking(move || directory::create(&path)).await?;
+        // It exists already if the informer does not show an earlier pass's volume yet.
+        if api::create(client, &claims::volume(claim, class, node, &layout)).await? {
+            tracing::info!("made the volume {}", layout.path.display());
         }
         Ok(())
     }
+
+    /// Passes `result` on, after recording an error in it as a warning about `object`.
+    async fn report(
+        &mut self,
+        client: &Client,
+        object: ObjectReference,
+        reason: &str,
+        result: Result<()>,
+    ) -> Result<()> {
+        if let Err(error) = &result {
+            self.warnings.record(client, &object, reason, &format!("{error:#}")).await;
+        }
+        result.with_context(|| {
+            format!("{} {}", object.kind.unwrap_or_default(), object.name.unwrap_or_default())
+        })
+    }
 }
 
-fn is_due_for_deletion(volume: &Value) -> bool {
-    volume["status"]["phase"] == "Released"
-        && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
-        && annotation(volume, PROVISIONED_BY).is_some_and(|provisioner| PROVISIONERS.contains(&provisioner))
+fn needs_volume(claim: &PersistentVolumeClaim, volumes: &[Arc<PersistentVolume>]) -> bool {
+    text(&claim.spec, |spec| &spec.volume_name).is_empty()
+        && !claim.is_terminating()
+        // Kubernetes sets this once it has found no existing volume that fits.
+        && claim.annotation("volume.kubernetes.io/storage-provisioner").is_some()
+        && named(volumes, &claims::volume_name(claim)).is_none()
 }
 
-fn directory_of(volume: &Value) -> &Path {
-    Path::new(volume["spec"]["local"]["path"].as_str().unwrap_or(text(volume, "/spec/hostPath/path")))
+fn served_class<'a>(
+    claim: &PersistentVolumeClaim,
+    classes: &'a [Arc<StorageClass>],
+) -> Option<&'a StorageClass> {
+    let old_style = claim.annotation("volume.beta.kubernetes.io/storage-class");
+    named(classes, old_style.unwrap_or(text(&claim.spec, |spec| &spec.storage_class_name)))
+        .filter(|class| PROVISIONERS.contains(&class.provisioner.as_str()))
 }
 
-fn delete(client: &Client, volume: &Value, volumes: &[Arc<Value>]) -> Result<()> {
-    let (path, root) = (directory_of(volume), annotation(volume, ROOT));
+fn is_due_for_deletion(volume: &PersistentVolume) -> bool {
+    text(&volume.status, |status| &status.phase) == "Released"
+        && text(&volume.spec, |spec| &spec.persistent_volume_reclaim_policy) == "Delete"
+        && volume.annotation(PROVISIONED_BY).is_some_and(|provisioner| PROVISIONERS.contains(&provisioner))
+}
+
+fn directory_of(volume: &PersistentVolume) -> &Path {
+    let path = volume.spec.as_ref().and_then(|spec| match &spec.local {
+        Some(local) => Some(&local.path),
+        None => Some(&spec.host_path.as_ref()?.path),
+    });
+    path.map_or(Path::new(""), Path::new)
+}
+
+async fn delete(client: &Client, volume: &PersistentVolume, volumes: &[Arc<PersistentVolume>]) -> Result<()> {
+    let (path, root) = (directory_of(volume), volume.annotation(ROOT));
     let is_named_for_it =
-        path.file_name().is_some_and(|file| file.to_string_lossy().starts_with(name(volume)));
+        path.file_name().is_some_and(|file| file.as_encoded_bytes().starts_with(volume.name().as_bytes()));
     ensure!(
         root.is_some() || is_named_for_it,
         "{} is not a directory that the provisioner made; remove it and the volume yourself",
@@ -148,16 +176,13 @@ fn delete(client: &Client, volume: &Value, volumes: &[Arc<Value>]) -> Result<()>
     );
     // A `pathPattern` can give one directory to several volumes. It goes with the last of them.
     let is_shared = volumes.iter().any(|other| {
-        annotation(other, OWNER) == annotation(volume, OWNER)
+        other.annotation(OWNER) == volume.annotation(OWNER)
             && !is_due_for_deletion(other)
             && (directory_of(other).starts_with(path) || path.starts_with(directory_of(other)))
     });
     if !is_shared {
-        directory::remove(Path::new(root.unwrap_or(VOLUME_DIR)), path)?;
+        let (root, path) = (root.unwrap_or(VOLUME_DIR).to_owned(), path.to_owned());
+        blocking(move || directory::remove(Path::new(&root), &path)).await?;
     }
-    delete_object(client, volume)
-}
-
-fn delete_object(client: &Client, volume: &Value) -> Result<()> {
-    client.delete(&format!("{VOLUMES}/{}", name(volume)))
+    api::delete(client, volume).await
 }

@@ -1,5 +1,6 @@
 //! The default pod network, NetworkPolicy and volumes.
 
+mod agent;
 mod policy;
 mod routing;
 mod volumes;
@@ -46,6 +47,7 @@ fn dual_stack_with_two_nodes() {
             policy::a_new_pod_is_never_open,
             routing::a_chained_plugin_stays,
             routing::survives_a_restart_of_the_agent,
+            agent::follows_its_kubeconfig,
         ],
     );
     run_checks_in_parallel(
