@@ -5,7 +5,6 @@ mod balancer;
 mod init;
 mod reach;
 mod server;
-pub use skiff_net as net;
 pub mod shims;
 
 use std::ffi::OsString;
@@ -60,7 +59,7 @@ fn serve_registry() -> Result<()> {
     skiff_process::log::init();
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, layout::REGISTRY_PORT))?;
     let cache = Some(Path::new(layout::IMAGE_CACHE)).filter(|cache| cache.is_dir());
-    skiff_image::registry::serve(listener, Path::new(layout::IMAGE_ARCHIVES), cache)
+    skiff_oci::registry::serve(listener, Path::new(layout::IMAGE_ARCHIVES), cache)
 }
 
 fn print_status(seconds: u64) -> Result<()> {
@@ -82,7 +81,7 @@ fn usage() -> Result<()> {
 }
 
 /// Ends a role that has no command line of its own.
-pub fn exit_code(result: Result<()>) -> ExitCode {
+fn exit_code(result: Result<()>) -> ExitCode {
     result.map_or_else(
         |error| {
             eprintln!("{error:#}");

@@ -41,6 +41,25 @@ pub fn patch(
     Ok((to_toml(&config)?, warnings))
 }
 
+/// Brings `config_toml`, which containerd 1 ran with, to version 3. It already has the patches for version 2 and any
+/// edits by hand, and now takes those for version 3. `base_toml` fills in the settings that it lacks.
+pub fn upgrade(
+    base_toml: &str,
+    config_toml: &str,
+    patches: &ContainerdPatches,
+    migration: Migration<'_>,
+) -> Result<String> {
+    let mut config = read_merge(base_toml)?;
+    json_patch::merge(
+        &mut config,
+        &read_merge(config_toml).context("cannot read the node's containerd config")?,
+    );
+    migrate(&mut config, migration).context("the new containerd refuses the node's config")?;
+    sort(patches)?.version_3.apply(&mut config)?;
+    fit_runtimes(&mut config);
+    to_toml(&config)
+}
+
 /// What can be said of the patches without a node: a warning for whatever will be left out.
 pub fn check(patches: &ContainerdPatches) -> Result<Vec<String>> {
     Ok(sort(patches)?.warnings)

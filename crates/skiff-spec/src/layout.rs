@@ -27,6 +27,8 @@ pub const AGENT_SERVING_NAME: &str = "metrics-server.kube-system.svc";
 
 /// What kubeadm is run with, where kind keeps it.
 pub const KUBEADM_CONFIG: &str = "/kind/kubeadm.conf";
+/// The addresses that are in kubeadm's files, as a JSON list. Present once kubeadm has been started.
+pub const ADDRESSES: &str = "/etc/skiff/addresses.json";
 /// kubeadm's directory of patches: skiff's, and copies of the user's.
 pub const KUBEADM_PATCHES: &str = "/etc/skiff/patches";
 /// The cluster's address and CA, and a bootstrap token. A new node runs `kubeadm join` once this has arrived.
@@ -39,7 +41,8 @@ pub const RENEW_MARKER: &str = "/etc/skiff/renew";
 /// outside, so init does.
 pub const DELETED_FILES: &str = "/etc/skiff/deleted-files";
 /// While this program exists, the kubelet service runs it in place of the image's. An upgrade keeps the old kubelet
-/// here until the control plane is upgraded, since a kubelet may not be newer than the API server.
+/// here until the control plane is upgraded, since a kubelet may not be newer than the API server. An empty file
+/// counts as none.
 pub const PREVIOUS_KUBELET: &str = "/var/lib/skiff/previous/kubelet";
 /// The CAs that the host trusts.
 pub const HOST_CAS: &str = "/usr/local/share/ca-certificates/skiff-host.crt";

@@ -79,8 +79,8 @@ fn mount_uncovered() -> Result<()> {
     mount::new("sysfs", &dir.join("sys"), flags | MountFlags::RDONLY, "")
 }
 
-/// Makes the kubelet's cgroup root, and returns the node's own group; `None` where pods must go without.
-pub fn prepare_cgroups() -> Result<Option<Group>> {
+/// Makes the kubelet's cgroup root, and returns false where pods must go without one.
+pub fn prepare_cgroups() -> Result<bool> {
     let root = Group::own()?.above(INIT_LEAF);
     let missing: Vec<&str> =
         ["cpu", "memory", "pids"].into_iter().filter(|name| root.with(name).is_none()).collect();
@@ -89,11 +89,11 @@ pub fn prepare_cgroups() -> Result<Option<Group>> {
             Cause::RootlessCgroupDelegation,
             "no cgroups are delegated, so pods run without resource limits",
         );
-        return Ok(None);
+        return Ok(false);
     }
     let kubelet = root.child("kubelet");
     let made =
         root.delegate(INIT_LEAF).and_then(|()| kubelet.create()).and_then(|()| kubelet.delegate(INIT_LEAF));
     made.context("cannot make the kubelet's cgroup")?;
-    Ok(Some(root))
+    Ok(true)
 }

@@ -6,47 +6,55 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use skiff_linux::process::wait_until;
+use skiff_process::Silent;
+use skiff_process::wait::Wait;
 use skiff_spec::kubeadm::{KUBELET_PATCH, Rendered};
 use skiff_spec::layout::{self, KUBEADM_CONFIG, KUBEADM_PATCHES};
 use skiff_spec::node::{Facts, NodeSpec};
 
-use super::{certificates, kubelet, manifests, status, system};
+use super::boot::Progress;
+use super::{kubelet, manifests, system};
 
-/// The addresses that the node was last configured with.
-const CONFIGURED: &str = "/etc/skiff/addresses.json";
+/// Present from before kubeadm first runs until it has succeeded.
+const UNFINISHED: &str = "/etc/skiff/kubeadm-unfinished";
 /// The command that starts a node gives up long before this, and removes the node.
-const INVITATION_LIMIT: Duration = Duration::from_secs(24 * 3600);
+const TOKEN_LIMIT: Duration = Duration::from_secs(24 * 3600);
 /// The end of kubeadm's output, which says why it failed.
 const LAST_LINES: usize = 12;
 
-pub fn has_run() -> bool {
-    Path::new(CONFIGURED).exists()
+pub fn progress() -> Progress {
+    match (Path::new(layout::ADDRESSES).exists(), Path::new(UNFINISHED).exists()) {
+        (false, _) => Progress::NotRun,
+        (true, true) => Progress::Unfinished,
+        (true, false) => Progress::Finished,
+    }
 }
 
-pub fn init(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+/// The addresses in kubeadm's files; none before there are any.
+pub fn configured_addresses() -> Result<Option<Vec<IpAddr>>> {
+    let json = system::read_if_present(layout::ADDRESSES)?;
+    json.map(|json| serde_json::from_str(&json).context(layout::ADDRESSES)).transpose()
+}
+
+pub fn await_token() -> Result<()> {
+    Wait::new(&Silent, TOKEN_LIMIT).until("a bootstrap token", || {
+        // An engine writes the file in place, so it may be read half written.
+        let kubeconfig = skiff_spec::yaml::parse(&fs_err::read_to_string(layout::DISCOVERY_KUBECONFIG)?)?;
+        let token = kubeconfig["users"][0]["user"]["token"].as_str();
+        ensure!(token.is_some_and(|token| token.contains('.')), "{} has none", layout::DISCOVERY_KUBECONFIG);
+        Ok(())
+    })
+}
+
+pub fn begin(spec: &NodeSpec, facts: &Facts) -> Result<()> {
+    system::replace(UNFINISHED, b"", 0o644)?;
     write_config(spec, facts)?;
-    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
-    status::stage("running kubeadm init");
-    kubeadm(&["init", "--skip-token-print"])
+    system::replace(layout::ADDRESSES, &serde_json::to_vec(&facts.addresses)?, 0o644)
 }
 
-pub fn join(spec: &NodeSpec, facts: &Facts) -> Result<()> {
-    status::stage("waiting for a bootstrap token");
-    let discovery = Path::new(layout::DISCOVERY_KUBECONFIG);
-    let has_arrived = || skiff_kube::object::text(&read_yaml(discovery), "/users/0/user/token").contains('.');
-    ensure!(wait_until(INVITATION_LIMIT, has_arrived), "no token arrived in {}", discovery.display());
-    write_config(spec, facts)?;
-    system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
-    status::stage("running kubeadm join");
-    kubeadm(&["join"])?;
-    Ok(fs_err::remove_file(discovery)?)
-}
-
-/// Null for a file that is missing or still being written.
-fn read_yaml(path: &Path) -> serde_json::Value {
-    let text = std::fs::read_to_string(path).unwrap_or_default();
-    skiff_spec::yaml::parse(&text).unwrap_or_default()
+pub fn finish() -> Result<()> {
+    fs_err::remove_file(UNFINISHED)?;
+    system::remove_if_present(layout::DISCOVERY_KUBECONFIG)
 }
 
 pub fn write_config(spec: &NodeSpec, facts: &Facts) -> Result<()> {
@@ -79,25 +87,9 @@ fn write_patches(rendered: &Rendered) -> Result<()> {
     Ok(())
 }
 
-/// For a node that starts again: follows a change of address, and renews the certificates that are due.
-pub fn refresh(facts: &Facts, is_control_plane: bool) -> Result<()> {
-    let before: Vec<IpAddr> = serde_json::from_slice(&fs_err::read(CONFIGURED)?).context(CONFIGURED)?;
-    if before != facts.addresses {
-        readdress(&before, &facts.addresses, is_control_plane)?;
-        system::replace(CONFIGURED, &serde_json::to_vec(&facts.addresses)?, 0o644)?;
-    }
-    if is_control_plane && certificates::are_due() {
-        tracing::info!("renewing certificates");
-        kubeadm(&["certs", "renew", "all"])?;
-    }
-    if Path::new(layout::RENEW_MARKER).exists() {
-        fs_err::remove_file(layout::RENEW_MARKER)?;
-    }
-    Ok(())
-}
-
-/// Edits the files in place, so that what the user has changed in them stays.
-fn readdress(before: &[IpAddr], now: &[IpAddr], is_control_plane: bool) -> Result<()> {
+/// Edits kubeadm's files in place, so that what the user has changed in them stays.
+pub fn follow_address(now: &[IpAddr], is_control_plane: bool) -> Result<()> {
+    let before = configured_addresses()?.unwrap_or_default();
     tracing::info!("the node's addresses changed from {before:?} to {now:?}");
     manifests::release_all()?;
     let others = [KUBEADM_CONFIG, kubelet::FLAGS].map(Into::into).into();
@@ -110,17 +102,17 @@ fn readdress(before: &[IpAddr], now: &[IpAddr], is_control_plane: bool) -> Resul
             system::replace(&path, changed.as_bytes(), 0o600)?;
         }
     }
-    let _ = std::fs::remove_file(kubelet::SERVING_CERTIFICATE);
+    system::remove_if_present(kubelet::SERVING_CERTIFICATE)?;
     if is_control_plane {
         for file in ["apiserver", "etcd/server", "etcd/peer"]
             .iter()
             .flat_map(|name| ["crt", "key"].map(|end| format!("{name}.{end}")))
         {
-            let _ = std::fs::remove_file(Path::new(layout::PKI_DIR).join(file));
+            system::remove_if_present(Path::new(layout::PKI_DIR).join(file))?;
         }
-        kubeadm(&["init", "phase", "certs", "all"])?;
+        run(&["init", "phase", "certs", "all"])?;
     }
-    Ok(())
+    system::replace(layout::ADDRESSES, &serde_json::to_vec(now)?, 0o644)
 }
 
 /// Replaces `old` wherever it is a whole address and not the start or end of a longer one.
@@ -142,7 +134,7 @@ fn replace_address(text: &str, old: IpAddr, new: IpAddr) -> String {
 }
 
 /// Its output is logged as it comes, so that the logs show the phase that a failed start was in.
-fn kubeadm(args: &[&str]) -> Result<()> {
+pub fn run(args: &[&str]) -> Result<()> {
     let (output, input) = std::io::pipe()?;
     let mut command = system::command("kubeadm");
     command.args(args).args(["--config", KUBEADM_CONFIG]).stdout(input.try_clone()?).stderr(input);

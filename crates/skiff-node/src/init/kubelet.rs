@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_kube::object::{array, text};
+use k8s_openapi::api::core::v1::Taint;
 use skiff_spec::node::{JOINING_TAINT, NodeSpec};
 use skiff_spec::{layout, yaml};
 
@@ -26,26 +26,31 @@ pub fn service(spec: &NodeSpec) -> Result<Definition> {
     renew_certificate()?;
     let (env, in_made_cluster) = (spec.env.clone(), spec.in_made_cluster);
     let command = move || {
-        let has_previous = Path::new(layout::PREVIOUS_KUBELET).exists();
-        let mut command = system::command(if has_previous { layout::PREVIOUS_KUBELET } else { NAME });
+        let mut command =
+            system::command(if has_previous_program() { layout::PREVIOUS_KUBELET } else { NAME });
         command.args(KUBECONFIG_FLAGS).arg(format!("--config={CONFIG}")).envs(&env);
         for (file, variable) in
             [(FLAGS, "KUBELET_KUBEADM_ARGS="), ("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=")]
         {
-            command.args(flags(&std::fs::read_to_string(file).unwrap_or_default(), variable));
+            command.args(flags(&system::read_if_present(file)?.unwrap_or_default(), variable));
         }
         if in_made_cluster && Path::new(layout::DISCOVERY_KUBECONFIG).exists() {
-            let flag = with_joining_taint(&command);
+            let flag = with_joining_taint(&command)?;
             command.arg(flag);
         }
-        command
+        Ok(command)
     };
     Ok(Definition { name: NAME, command: Box::new(command), is_ready: || true })
 }
 
+/// An empty file counts as none, since the host can write to a stopped node but not delete from it.
+fn has_previous_program() -> bool {
+    std::fs::metadata(layout::PREVIOUS_KUBELET).is_ok_and(|file| file.len() > 0)
+}
+
 /// Copies the image's kubelet to where it outlasts the image.
 pub fn keep_program() -> Result<()> {
-    if Path::new(layout::PREVIOUS_KUBELET).exists() {
+    if has_previous_program() {
         return Ok(());
     }
     let program = system::find(NAME).context("the node image has no kubelet")?;
@@ -53,18 +58,20 @@ pub fn keep_program() -> Result<()> {
 }
 
 /// The flag replaces an earlier one and the configuration's taints, so it repeats those.
-fn with_joining_taint(command: &Command) -> String {
+fn with_joining_taint(command: &Command) -> Result<String> {
     const FLAG: &str = "--register-with-taints=";
     let given = command.get_args().filter_map(|arg| arg.to_str()?.strip_prefix(FLAG)).last();
-    let config = yaml::parse(&std::fs::read_to_string(CONFIG).unwrap_or_default()).unwrap_or_default();
-    let spelled =
-        |taint| format!("{}={}:{}", text(taint, "/key"), text(taint, "/value"), text(taint, "/effect"));
-    let mut taints: Vec<String> = match given {
+    let mut taints = match given {
         Some(given) => vec![given.to_owned()],
-        None => array(&config, "/registerWithTaints").iter().map(spelled).collect(),
+        None => {
+            let config = yaml::parse(&fs_err::read_to_string(CONFIG)?)?;
+            let taints: Option<Vec<Taint>> = serde_json::from_value(config["registerWithTaints"].clone())?;
+            let spelled = |it: Taint| format!("{}={}:{}", it.key, it.value.unwrap_or_default(), it.effect);
+            taints.unwrap_or_default().into_iter().map(spelled).collect()
+        }
     };
     taints.push(format!("{JOINING_TAINT}=:NoSchedule"));
-    format!("{FLAG}{}", taints.join(","))
+    Ok(format!("{FLAG}{}", taints.join(",")))
 }
 
 /// The words of a variable in an environment file, but for the flag that names a systemd unit's cgroup.

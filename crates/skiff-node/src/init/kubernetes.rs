@@ -3,69 +3,53 @@
 //! A client that finds no API server waits longer after each try, and so may come many seconds late. The controller
 //! manager, the scheduler and the kubelet are therefore started, or started afresh, when the server is there.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
-use skiff_kube::object::{resource_version, text};
-use skiff_kube::{ApiError, Client, Credentials};
-use skiff_linux::process::wait_until;
+use skiff_kube::blocking::Client;
+use skiff_kube::{ApiError, Credentials};
+use skiff_process::Silent;
+use skiff_process::wait::Wait;
 use skiff_spec::layout;
-use skiff_spec::node::{Facts, NodeSpec, ServiceRequest};
-use skiff_spec::plan::Role;
+use skiff_spec::node::ServiceRequest;
 
 use super::supervisor::Supervisor;
-use super::{kubeadm, kubelet, manifests, migration, own_service, status};
+use super::{kubelet, manifests, status, system};
 
 /// After waiting this long for the API server, the next step is taken without it.
 const PATIENCE: Duration = Duration::from_secs(120);
 const BETWEEN_PROBES: Duration = Duration::from_millis(50);
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
-/// `credentials` are the agent's.
-pub(super) fn start(
-    supervisor: &Supervisor,
-    spec: &NodeSpec,
-    role: Role,
-    facts: &Facts,
-    mut credentials: Credentials,
-) -> Result<()> {
-    let is_control_plane = role == Role::ControlPlane;
-    if is_control_plane {
-        let address = *facts.addresses.first().context("the node has no address")?;
-        credentials.server = format!("https://{}", SocketAddr::new(address, layout::API_PORT));
-    }
-    let api = Client::new(&credentials)?.with_timeout(REQUEST_LIMIT);
-    supervisor.register(kubelet::service(spec)?)?;
+fn client(credentials: &Credentials) -> Result<Client> {
+    Ok(Client::new(credentials)?.with_timeout(REQUEST_LIMIT))
+}
 
-    if kubeadm::has_run() {
-        kubeadm::refresh(facts, is_control_plane)?;
-        migration::dial_directly(&credentials.server)?;
-        if is_control_plane {
-            start_api_server(supervisor, &api)?;
-            release_leases(&manifests::API_CLIENTS);
-            manifests::release_all()?;
-        } else {
-            wait_for("the API server", || api.get_text("/readyz").is_ok());
-            supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))?;
-        }
-    } else {
-        // kubeadm starts the kubelet with systemctl, which knows a service once it has a state.
-        supervisor.handle(&ServiceRequest::Stop(kubelet::NAME.into()))?;
-        if spec.plan.control_planes().next().is_some_and(|first| first.name == spec.name) {
-            let starter = move |supervisor: &Supervisor| {
-                let started = start_api_server(supervisor, &api);
-                started.and(manifests::release_all())
-            };
-            supervisor.on_next_start(kubelet::NAME, Box::new(starter));
-            kubeadm::init(spec, facts)?;
-        } else {
-            kubeadm::join(spec, facts)?;
-        }
-    }
-    supervisor.add(own_service("agent", &agent_arguments(spec, role), spec))
+/// Starts the control plane in order when `kubeadm init` starts the kubelet.
+pub(super) fn start_control_plane_with_kubelet(
+    supervisor: &Supervisor,
+    credentials: &Credentials,
+) -> Result<()> {
+    let api = client(credentials)?;
+    let starter =
+        move |supervisor: &Supervisor| start_api_server(supervisor, &api).and(manifests::release_all());
+    supervisor.on_next_start(kubelet::NAME, Box::new(starter));
+    Ok(())
+}
+
+pub(super) fn restart_control_plane(supervisor: &Supervisor, credentials: &Credentials) -> Result<()> {
+    start_api_server(supervisor, &client(credentials)?)?;
+    release_leases(&manifests::API_CLIENTS);
+    manifests::release_all()
+}
+
+pub(super) fn restart_worker(supervisor: &Supervisor, credentials: &Credentials) -> Result<()> {
+    let api = client(credentials)?;
+    wait_for("the API server to be ready", || api.get_text("/readyz"));
+    supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))
 }
 
 /// Has the kubelet start etcd and the API server alone. Their clients' manifests stay held.
@@ -74,28 +58,22 @@ fn start_api_server(supervisor: &Supervisor, api: &Client) -> Result<()> {
     manifests::hold(&manifests::API_CLIENTS)?;
     supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))?;
     wait_for("the API server to answer", || match api.get_text("/readyz") {
-        Ok(_) => true,
-        Err(error) => ApiError::find(&error).is_some(),
+        Err(error) if ApiError::find(&error).is_none() => Err(error),
+        _ => Ok(()),
     });
     supervisor.handle(&ServiceRequest::Restart(kubelet::NAME.into()))?;
-    wait_for("the API server to be ready", || api.get_text("/readyz").is_ok());
+    wait_for("the API server to be ready", || api.get_text("/readyz"));
     Ok(())
 }
 
-fn wait_for(what: &str, has_come: impl Fn() -> bool) {
+fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T>) {
     status::stage(&format!("waiting for {what}"));
-    let probe = || {
-        has_come() || {
-            std::thread::sleep(BETWEEN_PROBES);
-            false
-        }
-    };
-    if !wait_until(PATIENCE, probe) {
-        tracing::warn!("going on after {PATIENCE:?} of waiting for {what}");
+    if let Err(error) = Wait::new(&Silent, PATIENCE).every(BETWEEN_PROBES).until(what, probe) {
+        tracing::warn!("going on: {error:#}");
     }
 }
 
-/// Runs `skiff node controllers release`, after `skiff node controllers hold` has ended the controller manager.
+/// Starts the controller manager again, after its manifest was held and it has ended.
 pub fn resume_controller_manager() -> Result<()> {
     release_leases(&[manifests::CONTROLLER_MANAGER]);
     manifests::release_all()
@@ -104,31 +82,21 @@ pub fn resume_controller_manager() -> Result<()> {
 /// Gives up the leader's lease of each of this node's `components`, which have ended. Their successors would
 /// otherwise wait fifteen seconds for it to run out, which is also all that a failure here costs.
 fn release_leases(components: &[&str]) {
-    let release = |component: &str| -> Result<()> {
-        let client =
-            Client::from_kubeconfig(Path::new(layout::ADMIN_KUBECONFIG))?.with_timeout(REQUEST_LIMIT);
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}");
-        let Some(lease) = client.get_opt(&path)? else { return Ok(()) };
-        let holder = text(&lease, "/spec/holderIdentity").split_once('_').map(|(host, _)| host.as_bytes());
-        if holder == Some(rustix::system::uname().nodename().to_bytes()) {
-            let unchanged = json!({"resourceVersion": resource_version(&lease)});
-            client.merge_patch(&path, &json!({"metadata": unchanged, "spec": {"holderIdentity": ""}}))?;
-        }
-        Ok(())
-    };
     for component in components {
-        if let Err(error) = release(component) {
+        if let Err(error) = release_lease(component) {
             tracing::warn!("the lease of {component} is left to run out: {error:#}");
         }
     }
 }
 
-fn agent_arguments(spec: &NodeSpec, role: Role) -> Vec<&'static str> {
-    // Under kind's name the pod network runs in the DaemonSet that kind's users expect.
-    let network = !spec.plan.networking.disable_default_cni && !spec.plan.networking.in_daemon_set;
-    let optional = [(network, "network"), (role == Role::ControlPlane, "cluster")];
-    ["agent", "node"]
-        .into_iter()
-        .chain(optional.into_iter().filter_map(|(on, name)| on.then_some(name)))
-        .collect()
+fn release_lease(component: &str) -> Result<()> {
+    let admin = client(&Credentials::from_kubeconfig(Path::new(layout::ADMIN_KUBECONFIG))?)?;
+    let leases = admin.namespaced::<Lease>("kube-system");
+    let Some(lease) = leases.get_opt(component)? else { return Ok(()) };
+    let holder = lease.spec.and_then(|spec| spec.holder_identity).unwrap_or_default();
+    if holder.starts_with(&format!("{}_", system::node_name())) {
+        let unchanged = json!({"resourceVersion": lease.metadata.resource_version});
+        leases.merge_patch(component, json!({"metadata": unchanged, "spec": {"holderIdentity": ""}}))?;
+    }
+    Ok(())
 }

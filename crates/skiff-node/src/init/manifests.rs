@@ -16,11 +16,13 @@ pub fn hold(names: &[&str]) -> Result<()> {
     names.iter().try_for_each(|name| shift(&format!("{name}.yaml"), layout::MANIFESTS, HELD))
 }
 
+/// A manifest that has been written again meanwhile wins over the held one.
 pub fn release_all() -> Result<()> {
-    fs_err::create_dir_all(HELD)?;
-    for entry in fs_err::read_dir(HELD)? {
-        let name = entry?.file_name();
-        if let Some(name) = name.to_str().filter(|name| !name.starts_with('.')) {
+    for held in system::list(HELD)? {
+        let Some(name) = held.file_name().and_then(|name| name.to_str()) else { continue };
+        if name.starts_with('.') || Path::new(layout::MANIFESTS).join(name).exists() {
+            fs_err::remove_file(&held)?;
+        } else {
             shift(name, HELD, layout::MANIFESTS)?;
         }
     }

@@ -27,7 +27,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(10);
 pub struct Definition {
     pub name: &'static str,
     /// Called for each start, so that edited settings take effect.
-    pub command: Box<dyn Fn() -> Command + Send + Sync>,
+    pub command: Box<dyn Fn() -> Result<Command> + Send + Sync>,
     /// Whether the running service can be used.
     pub is_ready: fn() -> bool,
 }
@@ -209,7 +209,7 @@ impl Service {
         let (output, input) = std::io::pipe()?;
         let log = Log::open(self.definition.name)?;
         std::thread::Builder::new().spawn(move || log.drain(output))?;
-        let mut command = (self.definition.command)();
+        let mut command = (self.definition.command)()?;
         let child = command.stdout(input.try_clone()?).stderr(input).process_group(0).spawn();
         child.with_context(|| format!("cannot run {}", command.get_program().display()))
     }

@@ -60,13 +60,32 @@ fn commands() -> Result<()> {
 
 /// Does for the host's CAs what `update-ca-certificates` would, without its second of CPU.
 fn trust_host_cas() -> Result<()> {
-    let Ok(host) = std::fs::read_to_string(layout::HOST_CAS) else { return Ok(()) };
+    let Some(host) = system::read_if_present(layout::HOST_CAS)? else { return Ok(()) };
     let bundle = std::fs::read_to_string(CA_BUNDLE).unwrap_or_default();
-    let added = std::fs::read_to_string(ADDED_CAS).ok();
+    let added = system::read_if_present(ADDED_CAS)?;
     let (updated, added) = with_host_cas(&bundle, added.as_deref(), &host);
     // A bundle that the user mounted is theirs, and cannot be replaced.
     if updated == bundle || system::replace(CA_BUNDLE, updated.as_bytes(), 0o644).is_ok() {
         system::replace(ADDED_CAS, added.as_bytes(), 0o644)?;
+    }
+    Ok(())
+}
+
+/// Adds the CAs that a new image trusts, since the bundle that [`trust_host_cas`] wrote hides that image's.
+pub fn trust_image_cas() -> Result<()> {
+    let mut shipped = String::new();
+    let list = system::read_if_present("/etc/ca-certificates.conf")?.unwrap_or_default();
+    for name in list.lines().filter(|line| !line.is_empty() && !line.starts_with(['#', '!'])) {
+        let pem = system::read_if_present(Path::new("/usr/share/ca-certificates").join(name))?;
+        shipped.extend(pem.map(|pem| format!("{}\n", pem.trim_end())));
+    }
+    let bundle = system::read_if_present(CA_BUNDLE)?.unwrap_or_default();
+    let (updated, missing) = with_host_cas(&bundle, Some(""), &shipped);
+    // A bundle that the user mounted cannot be replaced.
+    if !missing.is_empty()
+        && let Err(error) = system::replace(CA_BUNDLE, updated.as_bytes(), 0o644)
+    {
+        tracing::warn!("the new image's CAs are not added: {error:#}");
     }
     Ok(())
 }

@@ -9,17 +9,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use oci_spec::image::{Arch, Descriptor, ImageIndex, ImageManifest, Os};
-use skiff_containerd::{Config, Connection, Store};
-use skiff_image::registry::{self, CACHED_HOSTS, OWN_HOSTS};
-use skiff_process::{LONG, Runner, SHORT, Silent};
+use skiff_containerd::Config;
+use skiff_oci::registry::{self, CACHED_HOSTS, OWN_HOSTS};
+use skiff_process::{LONG, Runner, Silent};
 use skiff_spec::layout;
 use skiff_spec::protocol::{ImageList, Marked};
 
-use crate::init::containerd::{LOCAL, ctr};
-
-pub fn store() -> Store {
-    Store(Connection::local(SHORT))
-}
+use crate::init::containerd::{LOCAL, ctr, store};
 
 fn runner<'a>() -> Runner<'a> {
     Runner::new(&Silent, LONG)

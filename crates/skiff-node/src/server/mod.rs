@@ -17,7 +17,7 @@ use skiff_spec::node::ServiceRequest;
 use skiff_spec::protocol::{Answer, AnyRequest, Call, Request};
 
 use crate::init::{
-    control, kubeadm, kubelet, kubernetes, log, manifests, network, read_spec, shutdown, status,
+    containerd, control, kubeadm, kubelet, kubernetes, log, manifests, network, read_spec, shutdown, status,
 };
 
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
@@ -65,10 +65,10 @@ fn dispatch(request: AnyRequest, upload: &File, download: &File) -> Result<Value
 
         Any::ListImages(it) => reply(it, |_| images::list()),
         Any::ListIncompleteImages(it) => reply(it, |_| images::incomplete()),
-        Any::ListLoadedImages(it) => reply(it, |_| skiff_image::registry::loaded_names()),
+        Any::ListLoadedImages(it) => reply(it, |_| skiff_oci::registry::loaded_names()),
         Any::ImportImages(it) => reply(it, |it| images::import(upload, it.unpack)),
         Any::ExportImages(it) => reply(it, |it| images::export(&it.names, download)),
-        Any::TagImage(it) => reply(it, |it| images::store().tag(&it.existing, &it.names)),
+        Any::TagImage(it) => reply(it, |it| containerd::store().tag(&it.existing, &it.names)),
         Any::MarkLoaded(it) => reply(it, |it| images::mark_loaded(&it.names)),
         Any::RegisterBlob(it) => reply(it, |it| images::register_blob(&it.digest, it.size)),
         Any::FetchLayers(it) => reply(it, |it| images::fetch_layers(&it.reference)),

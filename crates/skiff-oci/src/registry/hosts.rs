@@ -10,6 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::Deserialize;
+use skiff_containerd::Config;
 use skiff_spec::layout;
 use toml::Spanned;
 
@@ -115,17 +116,10 @@ fn from_certificates(folder: &Path) -> String {
 
 /// The user's folders in containerd's `config_path`; none if it has `mirrors` instead.
 fn user_roots() -> Option<Vec<PathBuf>> {
-    let config: toml::Table = std::fs::read_to_string(layout::CONTAINERD_CONFIG).ok()?.parse().ok()?;
-    let mut plugins = config.get("plugins")?.as_table()?.values();
-    let paths = plugins
-        .find_map(|it| it.get("registry")?.get("config_path")?.as_str().filter(|it| !it.is_empty()))?;
-    Some(
-        paths
-            .split(':')
-            .filter(|path| ![CACHED_HOSTS, OWN_HOSTS].contains(path))
-            .map(PathBuf::from)
-            .collect(),
-    )
+    // A config that cannot be read is for containerd to report.
+    let config = Config::read().ok()?;
+    let users = config.hosts_dirs()?.into_iter().filter(|path| ![CACHED_HOSTS, OWN_HOSTS].contains(path));
+    Some(users.map(PathBuf::from).collect())
 }
 
 /// Each registry's folder, by its name. A root's `_default` hides the later roots.

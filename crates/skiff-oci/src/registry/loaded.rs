@@ -5,10 +5,11 @@
 //! the name with that digest.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use skiff_containerd::{Connection, Store};
 
 use super::hosts::Hosts;
 use super::request::{Kind, Request};
@@ -33,7 +34,7 @@ type Listing = Vec<(Reference, Digest)>;
 
 /// Notes that `names`, which containerd has, have just been loaded.
 pub fn mark_loaded(names: &[&str]) -> Result<()> {
-    let listing = list_images(None)?;
+    let listing = list_images()?;
     for (reference, digest) in listing.iter().filter(|(it, _)| names.contains(&it.to_string().as_str())) {
         Mark { name: reference.to_string(), digest: digest.clone(), pushed: pushed(reference) }.store()?;
     }
@@ -42,7 +43,7 @@ pub fn mark_loaded(names: &[&str]) -> Result<()> {
 
 /// The names that stand for a loaded image now.
 pub fn loaded_names() -> Result<Vec<String>> {
-    let listing = list_images(None)?;
+    let listing = list_images()?;
     let mut names = Vec::new();
     for (reference, _) in &listing {
         names.extend(current_mark(reference, &listing)?.map(|mark| mark.name));
@@ -68,7 +69,7 @@ pub fn manifest(request: &Request) -> Result<Option<Vec<u8>>> {
 }
 
 fn resolve_tag(reference: &Reference) -> Result<Option<Digest>> {
-    let Some(mark) = current_mark(reference, &list_images(Some(reference))?)? else {
+    let Some(mark) = current_mark(reference, &list_images()?)? else {
         return tree::remove(&mark_path(&reference.to_string())).map(|()| None);
     };
     // This pull will make an imported image look like a pulled one.
@@ -109,13 +110,13 @@ fn was_pulled(reference: &Reference, digest: &Digest, listing: &Listing) -> Resu
     if listing.iter().any(|(name, _)| *name == by_digest) {
         return Ok(true);
     }
-    let blob = String::from_utf8(ctr(&["content", "list", &format!("digest=={digest}")])?)?;
-    let names_repository = |label: &str| {
-        let (host, repositories) = label.split_once('=').unwrap_or_default();
-        reference.registry.trim_start_matches('[').starts_with(host)
-            && repositories.split([',', '\t', '\n', ' ']).any(|it| it == reference.repository)
+    let names_repository = |(label, repositories): (&String, &String)| {
+        label
+            .strip_prefix(SOURCE_LABEL)
+            .is_some_and(|host| reference.registry.trim_start_matches('[').starts_with(host))
+            && repositories.split(',').any(|it| it == reference.repository)
     };
-    Ok(blob.split(SOURCE_LABEL).skip(1).any(names_repository))
+    Ok(containerd().blob(digest.as_str())?.labels.iter().any(names_repository))
 }
 
 /// What the tag stands for in a registry on `localhost:PORT`, such as the add-on's. Only the user pushes there.
@@ -138,7 +139,8 @@ impl Mark {
         let mut file = tempfile::NamedTempFile::new_in(MARKS)?;
         serde_json::to_writer(&mut file, self)?;
         file.as_file().sync_all()?;
-        Ok(file.persist(mark_path(&self.name)).map(drop)?)
+        file.persist(mark_path(&self.name))?;
+        Ok(())
     }
 }
 
@@ -146,26 +148,19 @@ fn mark_path(name: &str) -> PathBuf {
     Path::new(MARKS).join(Digest::of(name.as_bytes()).hex())
 }
 
-/// containerd's images, or those in the repository of `near`.
-fn list_images(near: Option<&Reference>) -> Result<Listing> {
-    // The filter is a regular expression that may match more, but not less.
-    let pattern = near.map(|it| format!("^{}/{}[:@]", it.registry.replace(['[', ']'], "."), it.repository));
-    let filter = format!("name~=\"{}\"", pattern.as_deref().unwrap_or("/"));
-    let table = String::from_utf8(ctr(&["images", "list", &filter])?)?;
-    let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [name, _, digest, ..] => Some((name.parse().ok()?, digest.parse().ok()?)),
-        _ => None,
-    };
-    Ok(table.lines().filter_map(row).collect())
+/// containerd's images, but for the names that are only an id.
+fn list_images() -> Result<Listing> {
+    let named = containerd().images()?.into_iter().filter(|image| image.name.contains('/'));
+    Ok(named
+        .filter_map(|image| Some((image.name.parse().ok()?, image.target.digest.parse().ok()?)))
+        .collect())
 }
 
+/// None if containerd lacks it, and the request is then for a registry.
 fn read_blob(digest: &Digest) -> Option<Vec<u8>> {
-    ctr(&["content", "get", digest.as_str()]).ok()
+    containerd().read(digest.as_str()).ok()
 }
 
-fn ctr(arguments: &[&str]) -> Result<Vec<u8>> {
-    let output =
-        Command::new("ctr").args(["--namespace=k8s.io", "--timeout=25s"]).args(arguments).output()?;
-    ensure!(output.status.success(), "ctr failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(output.stdout)
+fn containerd() -> Store {
+    Store(Connection::local(Duration::from_secs(25)))
 }

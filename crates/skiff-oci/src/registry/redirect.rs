@@ -4,6 +4,7 @@
 //! refused login (`firstErrPriority` in its resolver). A plain 404 from here would so turn each of those into
 //! "not found". After a redirect, the error is the real one.
 
+use skiff_containerd::Config;
 use skiff_spec::layout;
 
 use super::hosts::Hosts;
@@ -18,10 +19,11 @@ pub async fn location(hosts: &Hosts, request: &Request) -> Option<String> {
     if request.wants_body || reference.registry == "localhost" {
         return None;
     }
-    let endpoint = hosts.endpoints(&reference.registry).into_iter().next().or_else(|| {
-        let config = std::fs::read_to_string(layout::CONTAINERD_CONFIG).ok()?;
-        first_mirror(&config, &reference.registry)
-    })?;
+    let endpoint = hosts
+        .endpoints(&reference.registry)
+        .into_iter()
+        .next()
+        .or_else(|| first_mirror(&Config::read().ok()?, &reference.registry))?;
     // A redirect is followed without that host's own authorities, so one that answers would seem untrusted.
     let has_own_trust = endpoint.trust.skip_verify || !endpoint.trust.authorities.is_empty();
     if has_own_trust && Repository::anonymous(&endpoint, &reference.repository).ok()?.is_up().await {
@@ -39,13 +41,10 @@ pub async fn location(hosts: &Hosts, request: &Request) -> Option<String> {
 }
 
 /// The first host for `registry` after the node's own, in a config with `registry.mirrors`.
-fn first_mirror(config: &str, registry: &str) -> Option<Endpoint> {
-    let config: toml::Table = config.parse().ok()?;
-    let mut plugins = config.get("plugins")?.as_table()?.values();
-    let mirrors = plugins.find_map(|plugin| plugin.get("registry")?.get("mirrors")?.as_table())?;
-    let listed = mirrors.get(registry).or_else(|| mirrors.get("*"))?.get("endpoint")?.as_array()?;
+fn first_mirror(config: &Config, registry: &str) -> Option<Endpoint> {
+    let listed = config.mirrors_of(registry)?;
     let own = format!("http://127.0.0.1:{}", layout::REGISTRY_PORT);
-    let Some(address) = listed.iter().filter_map(toml::Value::as_str).find(|address| *address != own) else {
+    let Some(address) = listed.into_iter().find(|address| *address != own) else {
         return Some(Endpoint::of(registry));
     };
     let (scheme, rest) = address.trim_end_matches('/').split_once("://")?;
@@ -59,14 +58,14 @@ mod tests {
 
     #[test]
     fn the_first_mirror_is_the_one_after_the_nodes_registry() {
-        let config = r#"[plugins.cri.registry.mirrors]
+        let config = r#"[plugins."io.containerd.grpc.v1.cri".registry.mirrors]
             "*".endpoint = ["http://127.0.0.1:6446"]
             "a.test".endpoint = ["http://127.0.0.1:6446", "http://mirror:5000/", "http://later"]
             "b.test".endpoint = ["http://127.0.0.1:6446", "https://mirror/v2/b"]"#;
-        let api = |registry| first_mirror(config, registry).unwrap().api;
+        let api = |registry| first_mirror(&config.parse().unwrap(), registry).unwrap().api;
         assert_eq!(api("a.test"), "http://mirror:5000/v2");
         assert_eq!(api("b.test"), "https://mirror/v2/b");
         assert_eq!(api("c.test"), "https://c.test/v2");
-        assert!(first_mirror("[plugins.cri.registry]", "a.test").is_none());
+        assert!(first_mirror(&Config::default(), "a.test").is_none());
     }
 }

@@ -1,19 +1,21 @@
-//! containerd's configuration file.
+//! Writes containerd's configuration file, and keeps it fit for the node's image.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use skiff_image::registry::{OWN_HOSTS, USER_HOSTS};
+use skiff_containerd::Config;
 use skiff_linux::{mountinfo, user};
+use skiff_oci::registry::{OWN_HOSTS, USER_HOSTS};
 use skiff_spec::Cause;
 use skiff_spec::containerd::Migration;
-use skiff_spec::layout;
+use skiff_spec::layout::{self, CONTAINERD_CONFIG};
 use skiff_spec::plan::ContainerdPatches;
 use skiff_spec::stack::{self, Stack};
 use toml::{Table, toml};
 
 use super::mirrors;
-use crate::init::{images, status, system};
+use crate::init::{status, system};
 
 /// Present once the configuration has been written; from then on it is the user's to edit. Holds [`REVISION`].
 const CONFIGURED: &str = "/etc/skiff/containerd-configured";
@@ -22,48 +24,110 @@ const REVISION: &str = "2";
 /// The line by which the first release let any pod share the shim of the system's pods.
 const SHARED_SHIM: &str = "pod_annotations = [\"io.containerd.runc.v2.group\"]\n";
 
-pub fn write(patches: &ContainerdPatches, snapshotter: &str) -> Result<()> {
+/// What the configuration is made from.
+pub struct Settings<'a> {
+    pub patches: &'a ContainerdPatches,
+    pub snapshotter: &'a str,
+    pub kubernetes_version: &'a str,
+    /// The node image's pause image, where that is known before containerd runs.
+    pub pause: Option<&'a str>,
+}
+
+pub fn write(settings: &Settings<'_>) -> Result<()> {
     let registry = format!("http://127.0.0.1:{}", layout::REGISTRY_PORT);
     let mirror = format!("[host.\"{registry}\"]\ncapabilities = [\"pull\", \"resolve\"]\n");
     system::replace(format!("{OWN_HOSTS}/localhost/hosts.toml"), mirror.as_bytes(), 0o644)?;
     system::replace(format!("{OWN_HOSTS}/_default/hosts.toml"), mirror.as_bytes(), 0o644)?;
-
-    if mountinfo::read()?.iter().any(|mount| mount.point == Path::new(layout::CONTAINERD_CONFIG)) {
+    if is_mounted()? {
         return Ok(());
     }
-    let config = if !Path::new(CONFIGURED).exists() {
-        first_config(patches, snapshotter)?
-    } else if fs_err::read(CONFIGURED)?.is_empty() {
-        fs_err::read_to_string(layout::CONTAINERD_CONFIG)?.replace(SHARED_SHIM, "")
-    } else {
-        fs_err::read_to_string(layout::CONTAINERD_CONFIG)?
+    let config = match read()? {
+        Some(config) => config,
+        None => first_config(settings, wanted_version(settings)?)?,
     };
-    let config = mirrors::with_own_registry(config, &registry);
     fs_err::create_dir_all(USER_HOSTS)?;
-    system::replace(layout::CONTAINERD_CONFIG, config.as_bytes(), 0o644)?;
+    system::replace(CONTAINERD_CONFIG, mirrors::with_own_registry(config, &registry).as_bytes(), 0o644)?;
     system::replace(CONFIGURED, REVISION.as_bytes(), 0o644)
 }
 
-fn first_config(patches: &ContainerdPatches, snapshotter: &str) -> Result<String> {
-    let version = system::output("containerd", &["--version"])?;
-    let is_version_1 =
-        version.split_whitespace().nth(2).is_some_and(|it| it.trim_start_matches('v').starts_with("1."));
-    let migration: Option<Migration<'_>> = if is_version_1 { None } else { Some(&migrate) };
-    let (patched, warnings) =
-        skiff_spec::containerd::patch(&base(snapshotter)?.to_string(), patches, migration)?;
-    warnings.iter().for_each(|warning| tracing::info!("{warning}"));
-    let mut config: Table = patched.parse()?;
-    if !is_version_1 {
-        config.insert("version".into(), stack().containerd_config.into());
+/// Fits the configuration to a new node image's containerd and pause image, and keeps the user's changes.
+/// `own_pause_images` are those that skiff may have put there.
+pub fn update(settings: &Settings<'_>, own_pause_images: &BTreeSet<String>) -> Result<()> {
+    if is_mounted()? {
+        return Ok(());
     }
-    Ok(config.to_string())
+    let Some(mut config) = read()? else { return Ok(()) };
+    let version = config.parse::<Config>().context(CONTAINERD_CONFIG)?.version();
+    let wanted = wanted_version(settings)?;
+    let copy = |version| format!("{CONTAINERD_CONFIG}.version-{version}");
+    if version > wanted || version == 2 && wanted > 2 {
+        tracing::info!(
+            "containerd's config goes to version {wanted}; the present one is kept as {}",
+            copy(version)
+        );
+        system::replace_durably(copy(version), config.as_bytes(), 0o644)?;
+        config = if version < wanted {
+            let base = base(settings)?.to_string();
+            in_version(&skiff_spec::containerd::upgrade(&base, &config, settings.patches, &migrate)?, wanted)?
+        } else {
+            // containerd migrates no config to an older version, so the node gets back the one that it had then.
+            system::read_if_present(copy(wanted))?.map_or_else(|| first_config(settings, wanted), Ok)?
+        };
+    }
+    let config = with_pause(config, settings, own_pause_images)?;
+    system::replace_durably(CONTAINERD_CONFIG, config.as_bytes(), 0o644)
 }
 
-/// The stack of the Kubernetes version that the node image declares.
-fn stack() -> &'static Stack {
-    let version = std::fs::read_to_string("/kind/version").unwrap_or_default();
-    stack::note_if_unknown(version.trim()).inspect(|note| tracing::info!("{note}"));
-    stack::minor_of(&version).map_or(Stack::newest(), Stack::nearest)
+/// A file that the user has mounted is never written to.
+fn is_mounted() -> Result<bool> {
+    Ok(mountinfo::read()?.iter().any(|mount| mount.point == Path::new(CONTAINERD_CONFIG)))
+}
+
+/// None until skiff has written a configuration.
+fn read() -> Result<Option<String>> {
+    let Some(revision) = system::read_if_present(CONFIGURED)? else { return Ok(None) };
+    let config = fs_err::read_to_string(CONTAINERD_CONFIG)?;
+    Ok(Some(if revision.is_empty() { config.replace(SHARED_SHIM, "") } else { config }))
+}
+
+/// `config`, comments and all, with the node image's pause image unless the user has chosen one.
+fn with_pause(config: String, settings: &Settings<'_>, own: &BTreeSet<String>) -> Result<String> {
+    let parsed: Config = config.parse()?;
+    let Some((old, new)) = parsed.sandbox_image().zip(settings.pause) else { return Ok(config) };
+    let ContainerdPatches { merge, json6902 } = settings.patches;
+    let is_own = own.contains(old) || old.starts_with("localhost/skiff/pause:");
+    if !is_own || merge.iter().chain(json6902).any(|patch| patch.contains(old)) {
+        return Ok(config);
+    }
+    Ok(['"', '\'']
+        .iter()
+        .fold(config, |text, q| text.replace(&format!("{q}{old}{q}"), &format!("{q}{new}{q}"))))
+}
+
+/// The `version` of the config for the node's containerd.
+fn wanted_version(settings: &Settings<'_>) -> Result<i64> {
+    let printed = system::output("containerd", &["--version"])?;
+    if printed.split_whitespace().nth(2).is_some_and(|it| it.trim_start_matches('v').starts_with("1.")) {
+        return Ok(2);
+    }
+    if let Some(note) = stack::note_if_unknown(settings.kubernetes_version) {
+        tracing::info!("{note}");
+    }
+    Ok(stack::minor_of(settings.kubernetes_version).map_or(Stack::newest(), Stack::nearest).containerd_config)
+}
+
+fn first_config(settings: &Settings<'_>, version: i64) -> Result<String> {
+    let migration: Option<Migration<'_>> = if version == 2 { None } else { Some(&migrate) };
+    let (patched, warnings) =
+        skiff_spec::containerd::patch(&base(settings)?.to_string(), settings.patches, migration)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    in_version(&patched, version)
+}
+
+fn in_version(config: &str, version: i64) -> Result<String> {
+    let mut config: Table = config.parse()?;
+    config.insert("version".into(), version.into());
+    Ok(config.to_string())
 }
 
 fn migrate(config: &str) -> Result<String> {
@@ -73,8 +137,12 @@ fn migrate(config: &str) -> Result<String> {
 }
 
 /// kind's settings, in version 2 like kind's, so that patches written for kind find what they address.
-fn base(snapshotter: &str) -> Result<Table> {
-    let (pause, restricted) = (pause_image()?, !may_lower_oom_score());
+fn base(settings: &Settings<'_>) -> Result<Table> {
+    let present = Config::read()?;
+    // A published image names its pause image in the configuration that it comes with.
+    let pause = settings.pause.or(present.sandbox_image());
+    let pause = pause.context("the node image names no pause image; is it a node image?")?;
+    let (snapshotter, restricted) = (settings.snapshotter, !may_lower_oom_score());
     let oom_score = if restricted { 0 } else { -999 };
     let (bin_dir, conf_dir) = (layout::CNI_BIN_DIR, layout::CNI_CONF_DIR);
     if restricted && !user::in_user_namespace() {
@@ -117,40 +185,27 @@ fn may_lower_oom_score() -> bool {
     system::run("sh", &["-c", "echo -999 > /proc/self/oom_score_adj"]).is_ok()
 }
 
-/// The tables of the plugins in the node's configuration file. Their names differ with its version.
-fn configured_plugins() -> Vec<toml::Value> {
-    let config = std::fs::read_to_string(layout::CONTAINERD_CONFIG).unwrap_or_default();
-    let config = config.parse::<Table>().unwrap_or_default();
-    config
-        .get("plugins")
-        .and_then(toml::Value::as_table)
-        .into_iter()
-        .flat_map(Table::values)
-        .cloned()
-        .collect()
-}
+#[cfg(test)]
+mod tests {
+    use skiff_spec::containerd::CRI;
 
-/// The snapshotter that pods get, which the user's patches may have changed.
-pub fn configured_snapshotter() -> Option<String> {
-    configured_plugins().iter().find_map(|plugin| {
-        plugin
-            .get("containerd")
-            .unwrap_or(plugin)
-            .get("snapshotter")?
-            .as_str()
-            .filter(|name| !name.is_empty())
-            .map(str::to_owned)
-    })
-}
+    use super::*;
 
-/// The sandbox image that the node image's own configuration names, else the one among its archives.
-fn pause_image() -> Result<String> {
-    let plugins = configured_plugins();
-    let named = plugins.iter().find_map(|plugin| {
-        plugin.get("sandbox_image").or_else(|| plugin.get("pinned_images")?.get("sandbox"))?.as_str()
-    });
-    named
-        .map(str::to_owned)
-        .or_else(images::pause)
-        .context("the node image names no pause image; is it a node image?")
+    fn pause_after_update(configured: &str, patch: &str) -> String {
+        let patches = ContainerdPatches { merge: vec![patch.to_owned()], json6902: Vec::new() };
+        let settings =
+            Settings { patches: &patches, snapshotter: "", kubernetes_version: "", pause: Some("new:1") };
+        let config = format!("version = 2 # mine\nplugins.'{CRI}'.sandbox_image = '{configured}'");
+        let updated = with_pause(config, &settings, &["earlier:1".to_owned()].into()).unwrap();
+        assert!(updated.contains("# mine"));
+        updated.parse::<Config>().unwrap().sandbox_image().unwrap().to_owned()
+    }
+
+    #[test]
+    fn the_pause_image_follows_the_node_image_unless_the_user_chose_it() {
+        assert_eq!(pause_after_update("earlier:1", ""), "new:1");
+        assert_eq!(pause_after_update("localhost/skiff/pause:3.10", ""), "new:1");
+        assert_eq!(pause_after_update("edited:1", ""), "edited:1");
+        assert_eq!(pause_after_update("earlier:1", "sandbox_image = 'earlier:1'"), "earlier:1");
+    }
 }

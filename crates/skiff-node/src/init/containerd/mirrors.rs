@@ -1,6 +1,6 @@
 //! Makes the node's registry the first place that containerd asks, before any mirror of the user's.
 
-use skiff_image::registry::{CACHED_HOSTS, OWN_HOSTS, USER_HOSTS};
+use skiff_oci::registry::{CACHED_HOSTS, OWN_HOSTS, USER_HOSTS};
 use skiff_spec::containerd::{CRI, CRI_IMAGES};
 use toml::{Table, Value};
 

@@ -9,12 +9,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use skiff_containerd::{Connection, Store};
 use skiff_spec::containerd::{CRI, CRI_IMAGES, CRI_RUNTIME};
 use skiff_spec::layout;
-use skiff_spec::plan::ContainerdPatches;
+use skiff_spec::node::ServiceRequest;
 
-pub use self::config::configured_snapshotter;
-use super::supervisor::Definition;
+pub use self::config::{Settings, update as update_config};
+use super::supervisor::{Definition, Supervisor};
 use super::system;
 
 pub const NAME: &str = "containerd";
@@ -33,13 +34,13 @@ const WITH_LIMITS: &str = r#"{
 } 2>/dev/null
 exec containerd "$@""#;
 
-pub fn configure(patches: &ContainerdPatches, snapshotter: &str, has_cgroups: bool) -> Result<()> {
+pub fn configure(settings: &Settings<'_>, has_cgroups: bool) -> Result<()> {
     if !has_cgroups {
         system::replace(format!("{WITHOUT_CGROUPS}/runc"), include_bytes!("runc-without-cgroups.sh"), 0o755)?;
     } else if Path::new(WITHOUT_CGROUPS).exists() {
         fs_err::remove_dir_all(WITHOUT_CGROUPS)?;
     }
-    config::write(patches, snapshotter)
+    config::write(settings)
 }
 
 pub fn service(env: &BTreeMap<String, String>) -> Definition {
@@ -50,28 +51,35 @@ pub fn service(env: &BTreeMap<String, String>) -> Definition {
     with_config(layout::CONTAINERD_CONFIG.to_owned(), env)
 }
 
-/// containerd as a bare image store.
-pub fn without_cri() -> Result<Definition> {
-    let path = format!("{}/unpack.toml", system::RUN_DIR);
+/// Does `work` while a containerd without CRI serves the images under `root`, on the usual socket.
+pub fn with_bare_store<T>(root: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (path, root) = (format!("{}/bare-store.toml", system::RUN_DIR), root.display().to_string());
     let config = toml::toml! {
         version = 2
+        root = root
         disabled_plugins = [CRI, CRI_IMAGES, CRI_RUNTIME, "io.containerd.nri.v1.nri"]
     };
     system::replace(&path, config.to_string().as_bytes(), 0o644)?;
-    Ok(with_config(path, BTreeMap::new()))
+    let supervisor = Supervisor::default();
+    let done = supervisor.add(with_config(path, BTreeMap::new())).and_then(|()| work());
+    supervisor.handle(&ServiceRequest::Stop(NAME.into())).and(done)
 }
 
 fn with_config(config: String, env: BTreeMap<String, String>) -> Definition {
     let command = move || {
         let mut command = system::command("bash");
         command.args(["-c", WITH_LIMITS, "containerd", "--config", &config]).envs(&env);
-        command
+        Ok(command)
     };
     Definition {
         name: NAME,
         command: Box::new(command),
         is_ready: || UnixStream::connect(layout::CONTAINERD_SOCKET).is_ok(),
     }
+}
+
+pub fn store() -> Store {
+    Store(Connection::local(skiff_process::SHORT))
 }
 
 pub fn ctr(args: &[&str]) -> Command {

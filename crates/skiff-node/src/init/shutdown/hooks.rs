@@ -1,13 +1,11 @@
 //! Runs a container's preStop hook, from the annotations that the kubelet has put on the container.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{ContainerPort, HTTPGetAction, LifecycleHandler};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use skiff_containerd::cri::Container;
-use ureq::tls::TlsConfig;
 
 use super::pods::runtime;
 use crate::init::system;
@@ -48,18 +46,19 @@ fn http_get(container: &Container, action: HTTPGetAction, grace: Duration) -> Re
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     let (port, path) = (port(container, action.port)?, action.path.unwrap_or_default());
     #[allow(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = rustls::crypto::ring::default_provider();
+    // It fails only if a provider is installed already.
+    let _ = provider.install_default();
     // The kubelet does not check a hook's certificate either.
-    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider).disable_verification(true);
-    let config =
-        ureq::Agent::config_builder().tls_config(tls.build()).proxy(None).timeout_global(Some(grace));
+    let client =
+        reqwest::blocking::Client::builder().tls_danger_accept_invalid_certs(true).no_proxy().timeout(grace);
     let scheme = if action.scheme.as_deref() == Some("HTTPS") { "https" } else { "http" };
     let url = format!("{scheme}://{host}:{port}/{}", path.trim_start_matches('/'));
-    let mut request = config.build().new_agent().get(url);
+    let mut request = client.build()?.get(url);
     for header in action.http_headers.unwrap_or_default() {
         request = request.header(header.name, header.value);
     }
-    request.call()?;
+    request.send()?.error_for_status()?;
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! What the node's container runtime and tools give to pods.
 
+mod boot;
 mod node;
 mod plugins;
 mod pods;
