@@ -1,19 +1,31 @@
-//! The add-on engine and the built-in add-ons.
+//! Add-ons: the built-in ones, and what enables, checks and disables any.
 //!
 //! An [`Addon`] is a folder of data. A [`Catalog`] finds them, a [`Request`] adds the user's arguments, and an
-//! [`Engine`] makes them work on one cluster.
+//! [`AddonManager`] makes them work on one cluster.
 
 mod addon;
 mod arguments;
 mod catalog;
-mod engine;
+mod effects;
+mod health;
+mod helm;
+mod manager;
+mod objects;
+mod operations;
+mod record;
+mod render;
 mod request;
+mod target;
 mod template;
 mod text;
+mod wait;
 
 pub use addon::Addon;
 pub use catalog::{Catalog, Repository};
-pub use engine::{Condition, Engine, Outcome, Report, ResetPlan};
+pub use helm::post_render;
+pub use manager::{AddonManager, Outcome};
+pub use operations::reset::ResetPlan;
+pub use operations::status::{Condition, Report};
 pub use request::{Request, name_in};
 
 #[cfg(test)]

@@ -152,7 +152,7 @@ pub(crate) struct Chart {
 }
 
 /// Replaces text in a field of one of the add-on's objects, before it is applied.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, serde::Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rewrite {
     pub kind: String,
@@ -167,7 +167,7 @@ pub(crate) struct Rewrite {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Patch {
     #[serde(flatten)]
-    pub target: crate::engine::Identity,
+    pub target: crate::objects::ObjectRef,
     /// A JSON merge patch.
     pub merge: Value,
 }

@@ -73,5 +73,6 @@ fn export(context: &Context, cluster: &Cluster, path: &Path, images: &[String]) 
     beside.permissions(Permissions::from_mode(0o666));
     let archive = beside.tempfile_in(path.parent().with_context(cannot_write)?).with_context(cannot_write)?;
     fill(archive.as_file())?;
-    archive.persist(&path).map(drop).with_context(cannot_write)
+    archive.persist(&path).with_context(cannot_write)?;
+    Ok(())
 }

@@ -46,11 +46,10 @@ pub fn stop(context: &Context) -> Result<()> {
 /// Like MicroK8s, it answers without a cluster too: with the version that `start` would make.
 pub fn version(context: &Context) -> Result<()> {
     let kubernetes =
-        served_version(context).unwrap_or_else(|| skiff_image::DEFAULT_KUBERNETES_VERSION.to_owned());
+        served_version(context).unwrap_or_else(|_| skiff_image::DEFAULT_KUBERNETES_VERSION.to_owned());
     output::line(format!("MicroK8s {kubernetes} revision skiff-{}", env!("CARGO_PKG_VERSION")))
 }
 
-fn served_version(context: &Context) -> Option<String> {
-    let answer = open(context).and_then(|cluster| cluster.client()?.get("/version")).ok()?;
-    answer["gitVersion"].as_str().map(str::to_owned)
+fn served_version(context: &Context) -> Result<String> {
+    Ok(open(context)?.kube()?.run(|client| async move { client.apiserver_version().await })?.git_version)
 }

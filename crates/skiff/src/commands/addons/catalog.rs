@@ -1,5 +1,7 @@
 //! `skiff addons`: the add-ons themselves, apart from any cluster.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde_json::json;
 use skiff_addons::{Addon, Catalog};
@@ -49,6 +51,9 @@ pub enum Addons {
     },
     #[command(subcommand)]
     Repo(repo::Repo),
+    /// Act as Helm's post-renderer for an add-on's chart
+    #[command(hide = true)]
+    PostRender { instructions: PathBuf },
 }
 
 impl Addons {
@@ -56,6 +61,10 @@ impl Addons {
         let catalog = open_catalog()?;
         let program = context.face.name();
         match self {
+            Self::PostRender { instructions } => {
+                let manifests = std::io::read_to_string(std::io::stdin())?;
+                output::bytes(skiff_addons::post_render(&fs_err::read_to_string(instructions)?, &manifests)?)
+            }
             Self::List { format } => list(&catalog, format),
             Self::Edit { addon } => {
                 output::line(catalog.edit(&catalog.find(&addon)?)?.display())?;

@@ -5,23 +5,21 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context as _, Result};
 use skiff_cluster::Cluster;
-use skiff_process::{Runner, SHORT};
 use skiff_provider::{Exec, Terminal};
 
 use crate::commands::exec::{hand_over, run_in_node};
-use crate::context::Context;
 
 const CTR: [&str; 3] = ["env", "CONTAINERD_NAMESPACE=k8s.io", "ctr"];
 const LOCAL: &str = "--local";
 
 /// The archive of `images import` and `images export` is a file on the host, as it is with MicroK8s.
-pub fn run(context: &Context, cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> Result<ExitCode> {
+pub fn run(cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> Result<ExitCode> {
     let args: Vec<_> = args.iter().map(|arg| arg.as_ref().to_string_lossy()).collect();
     let mut argv: Vec<&str> = CTR.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
     let Some((verb, at)) = find_archive(&argv) else { return run_in_node(cluster, node(cluster)?, &argv) };
     let archive = std::mem::replace(&mut argv[at], "-");
-    // Without this flag, which 1.6 lacks, containerd 2 prints its progress into the archive.
-    if verb == "export" && ask(context, cluster, &["images", "export", "--help"])?.contains(LOCAL) {
+    // Without this flag, containerd 2 prints its progress into the archive.
+    if verb == "export" {
         argv.insert(at, LOCAL);
     }
     let mut command = command(cluster, &argv)?;
@@ -31,13 +29,6 @@ pub fn run(context: &Context, cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> 
         _ => command.stdout(fs_err::File::create(archive)?.into_parts().0),
     };
     hand_over(command)
-}
-
-/// What ctr prints.
-fn ask(context: &Context, cluster: &Cluster, args: &[&str]) -> Result<String> {
-    let mut command = command(cluster, &[&CTR, args].concat())?;
-    (Runner::new(context.reporter(), SHORT).output(&mut command))
-        .context("cannot run ctr in the control plane (is the cluster running? see `skiff status`)")
 }
 
 fn node(cluster: &Cluster) -> Result<&str> {

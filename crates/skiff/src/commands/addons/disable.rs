@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use skiff_addons::Engine;
+use skiff_addons::AddonManager;
 
 use super::{Patience, announce, open_catalog, open_running};
 use crate::context::{ClusterName, Context};
@@ -34,11 +34,11 @@ impl Disable {
         context.bound_by("--timeout", self.patience.timeout)?;
         let Chosen { names, purged } = Chosen::parse(&self.words)?;
         let (catalog, cluster) = (open_catalog()?, open_running(context, &self.cluster)?);
-        let engine =
-            Engine::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;
-        let purged = engine.disabling_order(&purged)?;
-        for name in engine.disabling_order(&names)? {
-            let outcome = engine.disable(&name, self.purge || purged.contains(&name))?;
+        let manager =
+            AddonManager::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;
+        let purged = manager.disabling_order(&purged)?;
+        for name in manager.disabling_order(&names)? {
+            let outcome = manager.disable(&name, self.purge || purged.contains(&name))?;
             let full_name = catalog.find(&name).map_or(name, |addon| addon.full_name());
             if let Some(code) = announce(context, &full_name, "disabled", outcome)? {
                 return Ok(code);

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use skiff_addons::{Engine, Request, name_in};
+use skiff_addons::{AddonManager, Request, name_in};
 
 use super::{Patience, announce, open_catalog, open_running};
 use crate::context::{ClusterName, Context};
@@ -52,16 +52,21 @@ impl Enable {
         }
         requests.iter_mut().for_each(|request| request.overwrite = self.overwrite);
         let cluster = open_running(context, &self.cluster)?;
-        let engine =
-            Engine::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;
-        enable_all(context, &engine, &requests)
+        let manager =
+            AddonManager::new(&cluster, &catalog, context.reporter())?.with_timeout(self.patience.timeout)?;
+        enable_all(context, &manager, &requests)
     }
 }
 
 /// Stops at the first that fails; those before it stay enabled.
-pub(super) fn enable_all(context: &Context, engine: &Engine<'_>, requests: &[Request]) -> Result<ExitCode> {
+pub(super) fn enable_all(
+    context: &Context,
+    manager: &AddonManager<'_>,
+    requests: &[Request],
+) -> Result<ExitCode> {
     for request in requests {
-        if let Some(code) = announce(context, &request.addon.full_name(), "enabled", engine.enable(request)?)?
+        if let Some(code) =
+            announce(context, &request.addon.full_name(), "enabled", manager.enable(request)?)?
         {
             return Ok(code);
         }

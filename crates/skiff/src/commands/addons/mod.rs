@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use skiff_addons::{Catalog, Engine, Outcome, Request};
+use skiff_addons::{AddonManager, Catalog, Outcome, Request};
 use skiff_cluster::{Cluster, Home};
 
 pub use self::access::open_cluster;
@@ -57,7 +57,7 @@ impl Command {
             Self::Status(command) => return command.run(context),
             Self::Inspect(command) => return command.run(context),
             Self::Ctr(given) => {
-                return ctr::run(context, &open_cluster(context, &given.cluster())?, &given.args);
+                return ctr::run(&open_cluster(context, &given.cluster())?, &given.args);
             }
             Self::Addons(command) => command.run(context)?,
             Self::Config { cluster, use_loopback: _ } => {
@@ -97,8 +97,8 @@ pub fn check(list: &[String]) -> Result<()> {
 /// Enables a list that has passed [`check`].
 pub fn enable(context: &Context, cluster: &Cluster, list: &[String]) -> Result<()> {
     let catalog = open_catalog()?;
-    let engine = Engine::new(cluster, &catalog, context.reporter())?;
-    let code = enable::enable_all(context, &engine, &Request::parse_list(&catalog, list)?)?;
+    let manager = AddonManager::new(cluster, &catalog, context.reporter())?;
+    let code = enable::enable_all(context, &manager, &Request::parse_list(&catalog, list)?)?;
     anyhow::ensure!(
         code == ExitCode::SUCCESS,
         "its hook failed; correct it, then run `skiff enable` on this cluster"
@@ -108,17 +108,17 @@ pub fn enable(context: &Context, cluster: &Cluster, list: &[String]) -> Result<(
 
 /// Gives a new node what the enabled add-ons need.
 pub fn equip_node(context: &Context, cluster: &Cluster, node: &str) -> Result<()> {
-    Engine::new(cluster, &open_catalog()?, context.reporter())?.equip_node(node)
+    AddonManager::new(cluster, &open_catalog()?, context.reporter())?.equip_node(node)
 }
 
 /// Returns when the enabled add-ons of a cluster that has just started serve again.
 pub fn wait_until_serving(context: &Context, cluster: &Cluster) -> Result<()> {
-    Engine::new(cluster, &open_catalog()?, context.reporter())?.wait_until_serving()
+    AddonManager::new(cluster, &open_catalog()?, context.reporter())?.wait_until_serving()
 }
 
 pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {
     ensure_running(context, cluster)?;
-    let plan = Engine::new(cluster, &open_catalog()?, context.reporter())?.reset()?;
+    let plan = AddonManager::new(cluster, &open_catalog()?, context.reporter())?.reset()?;
     plan.kept().for_each(|kept| context.reporter().note(&format!("Kept {kept}.")));
     Ok(())
 }
@@ -126,7 +126,7 @@ pub fn reset(context: &Context, cluster: &Cluster) -> Result<()> {
 /// Prints what [`reset`] would do.
 pub fn show_reset(context: &Context, cluster: &Cluster) -> Result<()> {
     ensure_running(context, cluster)?;
-    let plan = Engine::new(cluster, &open_catalog()?, context.reporter())?.plan_reset()?;
+    let plan = AddonManager::new(cluster, &open_catalog()?, context.reporter())?.plan_reset()?;
     output::lines(plan.changes().into_iter().chain(plan.kept().map(|kept| format!("keep {kept}"))))
 }
 

@@ -1,11 +1,11 @@
-//! The engine, on users' own add-ons.
+//! Users' own add-ons.
 
 use serde_json::json;
 use skiff_testkit::*;
 
-use super::{curl, deployment, exists, failures, namespace, object, status, write_addon};
+use super::{charts, curl, deployment, exists, failures, namespace, object, status, write_addon};
 
-const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/addons");
+pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/addons");
 
 #[test]
 fn users_add_ons() {
@@ -21,7 +21,7 @@ fn users_add_ons() {
             failures::deadline_and_interrupt,
             failures::taken_port,
             the_documented_chart,
-            chart_hooks,
+            charts::a_chart_is_a_release,
             failed_update,
             only_its_own_objects,
             users_edits,
@@ -59,36 +59,6 @@ fn the_documented_chart(cluster: &Cluster) {
     cluster.skiff(&["disable", "hello"]).ok();
     assert!(!exists(cluster, &["namespace/hello"]));
     page("8089").fails();
-}
-
-fn chart_hooks(cluster: &Cluster) {
-    let addon = write_addon(cluster.host, "hooked", "chart: {source: ./chart, namespace: default}", &[]);
-    let job = |name: &str, hook: &str| {
-        let mut pod = Cluster::pod_manifest(name, "true")["spec"].take();
-        pod["restartPolicy"] = "Never".into();
-        let metadata = json!({"name": name, "annotations": {"helm.sh/hook": hook}});
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}})
-    };
-    let secret = r#"{{ $old := lookup "v1" "Secret" "default" "made-up" }}
-apiVersion: v1
-kind: Secret
-metadata: {name: made-up}
-data:
-  password: {{ if $old }}{{ $old.data.password }}{{ else }}{{ randAlpha 12 | b64enc }}{{ end }}"#;
-    let write = |file: &str, text: &str| cluster.host.write(format!("{addon}/chart/{file}"), text);
-    write("Chart.yaml", "{apiVersion: v2, name: hooked, version: 1.0.0}");
-    write("templates/secret.yaml", secret);
-    write("templates/first.yaml", &job("first", "pre-install").to_string());
-    write("templates/test.yaml", &job("only-a-test", "test").to_string());
-
-    cluster.skiff(&["enable", &addon]).ok();
-    assert_eq!(cluster.get(&["job/first"])["status"]["succeeded"], 1);
-    assert!(!exists(cluster, &["job/only-a-test"]));
-    let password = cluster.get(&["secret/made-up"])["data"].take();
-    cluster.skiff(&["enable", &addon]).ok();
-    assert_eq!(cluster.get(&["secret/made-up"])["data"], password);
-    cluster.skiff(&["disable", "hooked"]).ok();
-    assert!(!exists(cluster, &["job/first", "secret/made-up"]));
 }
 
 fn failed_update(cluster: &Cluster) {

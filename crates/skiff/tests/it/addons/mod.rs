@@ -2,6 +2,7 @@
 
 mod built_in;
 mod catalog;
+mod charts;
 mod failures;
 mod ingress;
 mod lifecycle;

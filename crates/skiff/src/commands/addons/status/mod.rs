@@ -6,10 +6,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use skiff_addons::{Catalog, Condition, Engine, Report};
+use k8s_openapi::api::core::v1::Node;
+use skiff_addons::{AddonManager, Catalog, Condition, Report};
 use skiff_cluster::spare::Spare;
 use skiff_cluster::{Cluster, State};
-use skiff_kube::object;
+use skiff_kube::Conditions;
+use skiff_process::Silent;
+use skiff_process::wait::{Look, Wait};
 use skiff_spec::plan::ProviderKind;
 
 use super::{NOT_RUNNING, awaits_first_start, open_catalog, parse_duration};
@@ -93,15 +96,16 @@ impl Status {
         };
         let only = self.addon.as_deref().filter(|name| *name != "all");
         let began = Instant::now();
-        let survey = loop {
+        // A late survey is printed like any other, so the wait has no limit of its own.
+        let survey = Wait::new(&Silent, Duration::MAX).every(PAUSE).poll(|| {
+            context.reporter().check_interrupt()?;
             let survey = Survey::take(context, &cluster, &catalog, only)?;
             let is_late = !self.timeout.is_zero() && began.elapsed() >= self.timeout;
-            if !self.wait_ready || survey.awaited().is_none() || survey.is_halted() || is_late {
-                break survey;
-            }
-            context.reporter().check_interrupt()?;
-            std::thread::sleep(PAUSE);
-        };
+            Ok(match survey.awaited() {
+                Some(awaited) if self.wait_ready && !survey.is_halted() && !is_late => Look::Pending(awaited),
+                _ => Look::Done(survey),
+            })
+        })?;
         self.print(context, &catalog, &survey, only)?;
 
         let has_failed = match survey.awaited() {
@@ -166,8 +170,8 @@ impl Survey {
             addons: Vec::new(),
         };
         if [State::Running.name(), State::Broken.name()].contains(&survey.state) {
-            let asked =
-                survey.ask_api(cluster, || Engine::new(cluster, catalog, context.reporter())?.status(only));
+            let asked = survey
+                .ask_api(cluster, || AddonManager::new(cluster, catalog, context.reporter())?.status(only));
             if let Err(error) = asked {
                 (survey.state, survey.problem) = (State::Broken.name(), Some(format!("{error:#}")));
             }
@@ -196,9 +200,9 @@ impl Survey {
     }
 
     fn ask_api(&mut self, cluster: &Cluster, addons: impl FnOnce() -> Result<Vec<Report>>) -> Result<()> {
-        let nodes = cluster.client()?.with_timeout(PATIENCE).list("/api/v1/nodes")?;
-        let unready = nodes.iter().filter(|node| !object::has_condition(node, "Ready"));
-        self.unready_nodes = unready.map(|node| object::name(node).to_owned()).collect();
+        let nodes = cluster.kube()?.with_timeout(PATIENCE).all::<Node>().list()?;
+        let unready = nodes.iter().filter(|node| !node.is("Ready"));
+        self.unready_nodes = unready.filter_map(|node| node.metadata.name.clone()).collect();
         let needs_network = cluster.record.plan.networking.disable_default_cni;
         ensure!(needs_network || self.unready_nodes.len() < nodes.len(), "no node is ready");
         self.addons = addons()?;

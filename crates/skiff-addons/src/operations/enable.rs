@@ -1,0 +1,124 @@
+//! `enable`: installs an add-on after those that it requires; on failure, takes all of them back.
+
+use anyhow::{Context, Result, bail, ensure};
+use skiff_process::step;
+use skiff_spec::protocol::GetStatus;
+
+use super::installation::Installation;
+use super::{microk8s_hooks, rollback, status};
+use crate::effects::images;
+use crate::record::{Record, State};
+use crate::render::{Renderer, implied_record};
+use crate::target::Target;
+use crate::{Addon, Catalog, Outcome, Request};
+
+pub(crate) fn run(target: &Target<'_>, catalog: &Catalog, request: &Request) -> Result<Outcome> {
+    let mut transaction = Transaction { target, catalog, begun: Vec::new() };
+    let outcome = transaction.enable(request, &[]);
+    outcome.map_err(|error| rollback::all(target, &transaction.begun, error, &request.addon.name))
+}
+
+struct Transaction<'a> {
+    target: &'a Target<'a>,
+    catalog: &'a Catalog,
+    /// What a failure has to take back.
+    begun: Vec<Installation>,
+}
+
+impl Transaction<'_> {
+    /// `chain` holds the add-ons that are waiting for this one.
+    fn enable(&mut self, request: &Request, chain: &[&str]) -> Result<Outcome> {
+        let (target, addon) = (self.target, &request.addon);
+        ensure!(
+            !chain.contains(&addon.name.as_str()),
+            "{} require each other; take one out of the other's `requires`",
+            chain.join(" and ")
+        );
+        let earlier = Record::find(&target.client, &addon.name)?;
+        let enabled = earlier.as_ref().filter(|record| record.is_on());
+        if let Some(other) = enabled.filter(|record| record.repository != addon.repository) {
+            bail!("{}/{} is enabled; disable it first", other.repository, other.name);
+        }
+        if let Some(copy) = addon.edited_copy() {
+            target.reporter.note(&format!("Using the edited copy of {} in {}", addon.name, copy.display()));
+        }
+        if addon.has_hooks() {
+            return microk8s_hooks::enable(target, request);
+        }
+        let by_user = enabled.filter(|record| !record.only_required);
+        let only_required = !chain.is_empty() && by_user.is_none();
+        let kept = by_user.map(|record| record.arguments.clone()).unwrap_or_default();
+        if request.given.is_none() && !kept.is_empty() {
+            target
+                .reporter
+                .note(&format!("{} keeps its earlier arguments; --defaults drops them.", addon.name));
+        }
+        // An add-on that requires this one does not take away the arguments that the user gave it.
+        let arguments = request.given.clone().filter(|_| chain.is_empty() || only_required).unwrap_or(kept);
+        let renderer = Renderer::new(target, addon, request.values(&arguments)?)?;
+        let requires = self.enable_requirements(addon, &renderer, &[chain, &[&addon.name]].concat())?;
+        let record = Record { arguments, only_required, requires, ..Record::new(addon, State::Enabling) };
+        self.install(request, renderer, record, earlier).map(Outcome::Changed)
+    }
+
+    /// Enables those that do not work already, and returns the names of all.
+    fn enable_requirements(
+        &mut self,
+        addon: &Addon,
+        renderer: &Renderer<'_>,
+        chain: &[&str],
+    ) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for requirement in renderer.requirements()? {
+            // An add-on of the same repository goes before others of that name.
+            let sibling = format!("{}/{}", addon.repository, requirement.word());
+            let word =
+                if self.catalog.knows(crate::name_in(&sibling)) { &sibling } else { requirement.word() };
+            let mut enable = || {
+                let request = Request::parse_word(self.catalog, word)?;
+                if !status::works(self.target, &request.addon)? {
+                    let outcome = self.enable(&request, chain)?;
+                    ensure!(!matches!(outcome, Outcome::HookFailed(_)), "its hook failed");
+                }
+                Ok(request.addon.name)
+            };
+            names.push(enable().with_context(|| format!("it requires {}", requirement.word()))?);
+        }
+        Ok(names)
+    }
+
+    /// Returns the add-on's notes.
+    fn install(
+        &mut self,
+        request: &Request,
+        renderer: Renderer<'_>,
+        record: Record,
+        earlier: Option<Record>,
+    ) -> Result<Vec<String>> {
+        let (target, addon, was_recorded) = (self.target, &request.addon, earlier.is_some());
+        let old = earlier.map_or_else(|| implied_record(target, addon), Ok)?;
+        ensure_nodes_are_current(target, addon)?;
+        let mut rendered = renderer.render(&old)?;
+        let notes = std::mem::take(&mut rendered.notes);
+        images::load(target, &rendered.effects, &target.node_names())?;
+
+        let verb = match old.state {
+            State::Enabled if old.arguments == record.arguments => "Checking and repairing",
+            State::Enabled => "Updating",
+            State::Disabled | State::Enabling => "Enabling",
+        };
+        step(target.reporter, &format!("{verb} {}", addon.name), || {
+            let installation = Installation::plan(target, request, rendered, record, old, was_recorded)?;
+            self.begun.push_mut(installation).run(target)
+        })?;
+        Ok(notes)
+    }
+}
+
+/// Nodes keep the skiff that started them, and these add-ons need parts of the agent that an earlier one lacks.
+fn ensure_nodes_are_current(target: &Target<'_>, addon: &Addon) -> Result<()> {
+    if addon.repository == "core" && ["ingress", "metrics-server"].contains(&addon.name.as_str()) {
+        target.cluster.node(target.control_plane()?).without_copying_skiff().call(GetStatus)?;
+    }
+    Ok(())
+}
