@@ -68,7 +68,8 @@ impl Request {
 
     /// Refuses a request that lacks a required argument.
     pub fn ensure_complete(&self) -> Result<()> {
-        self.values(&self.given.clone().unwrap_or_default()).map(drop)
+        self.values(&self.given.clone().unwrap_or_default())?;
+        Ok(())
     }
 
     pub(crate) fn values(&self, given: &Values) -> Result<Values> {

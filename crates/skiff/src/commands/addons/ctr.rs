@@ -14,8 +14,8 @@ const LOCAL: &str = "--local";
 
 /// The archive of `images import` and `images export` is a file on the host, as it is with MicroK8s.
 pub fn run(cluster: &Cluster, args: &[impl AsRef<OsStr>]) -> Result<ExitCode> {
-    let args: Vec<_> = args.iter().map(|arg| arg.as_ref().to_string_lossy()).collect();
-    let mut argv: Vec<&str> = CTR.into_iter().chain(args.iter().map(AsRef::as_ref)).collect();
+    let args: Option<Vec<_>> = args.iter().map(|arg| arg.as_ref().to_str()).collect();
+    let mut argv = [&CTR[..], &args.context("ctr's arguments must be UTF-8")?].concat();
     let Some((verb, at)) = find_archive(&argv) else { return run_in_node(cluster, node(cluster)?, &argv) };
     let archive = std::mem::replace(&mut argv[at], "-");
     // Without this flag, containerd 2 prints its progress into the archive.

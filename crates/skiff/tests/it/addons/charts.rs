@@ -158,7 +158,7 @@ fn failed_hooks(cluster: &Cluster) {
     let fixed = format!("{}\nimmutable: true", config_map("fixed", "", SIZED));
     let templates = [
         hook_job("check", "post-install,post-upgrade", script),
-        hook("post-rollback", ""),
+        hook_job("undo", "post-rollback", "true"),
         config_map("sized", "", SIZED),
         fixed,
     ];
@@ -176,6 +176,7 @@ fn failed_hooks(cluster: &Cluster) {
     cluster.skiff(&["enable", &addon, "--size=wrong"]).fails().says("no such size").says("rolled back");
     assert_eq!(sizes(), ["small", "small"]);
     assert_eq!(history(cluster, "picky").last().unwrap(), "deployed");
+    assert!(exists(cluster, &["-n", "picky", "events", "--field-selector=involvedObject.name=undo"]));
     assert_eq!(status(cluster, "picky"), "enabled");
 
     cluster.skiff(&["enable", &addon, "--size=large"]).ok();
