@@ -44,6 +44,8 @@ pub const DELETED_FILES: &str = "/etc/skiff/deleted-files";
 /// here until the control plane is upgraded, since a kubelet may not be newer than the API server. An empty file
 /// counts as none.
 pub const PREVIOUS_KUBELET: &str = "/var/lib/skiff/previous/kubelet";
+/// A control plane that boots with this file replaces its etcd's data with that snapshot, and removes the file.
+pub const ETCD_SNAPSHOT_TO_RESTORE: &str = "/var/lib/skiff/etcd-snapshot.db";
 /// The CAs that the host trusts.
 pub const HOST_CAS: &str = "/usr/local/share/ca-certificates/skiff-host.crt";
 

@@ -87,6 +87,8 @@ requests! {
     RenderKubeadmConfig -> Facts;
     /// Copies the image's kubelet to [`crate::layout::PREVIOUS_KUBELET`], unless there is one.
     KeepKubelet -> ();
+    /// Downloads a snapshot of this control plane's running etcd.
+    SaveEtcdSnapshot -> ();
     /// Makes this control plane's etcd forget every other member. It runs to its end even if the caller is killed.
     ForceNewEtcdCluster -> ();
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use rustix::net::sockopt;
 use skiff_spec::plan::Protocol;
 
-pub use self::tcp::{accept, accept_each, connect, join};
+pub use self::tcp::{accept, connect, join};
 pub(crate) use self::udp::connect_udp;
 use crate::limits::Quota;
 use crate::{event_loop, in_background};

@@ -1,41 +1,17 @@
 //! Accepts TCP connections, dials their target and copies between the two.
 
 use std::io;
-use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
+use std::net::TcpListener;
 use std::time::Duration;
 
 use rustix::net::sockopt;
-use tokio::sync::Semaphore;
 
-use crate::in_background;
 use crate::limits::Quota;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long to leave a listener alone after a failure, most likely a lack of descriptors.
 const AFTER_FAILURE: Duration = Duration::from_millis(50);
 const BUFFER_SIZE: usize = 32 << 10;
-/// The most connections that [`accept_each`] has open.
-const MOST_THREADS: usize = 256;
-
-/// Accepts connections until the listener is shut down, and handles each on its own thread. One too many is closed.
-pub fn accept_each(listener: &TcpListener, handle: impl Fn(TcpStream) + Send + Sync + 'static) {
-    let (handle, threads) = (Arc::new(handle), Arc::new(Semaphore::new(MOST_THREADS)));
-    loop {
-        match listener.accept() {
-            Ok((client, _)) => {
-                let Ok(permit) = Arc::clone(&threads).try_acquire_owned() else { continue };
-                let handle = Arc::clone(&handle);
-                in_background(move || {
-                    handle(client);
-                    drop(permit);
-                });
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
-            Err(_) => std::thread::sleep(AFTER_FAILURE),
-        }
-    }
-}
 
 /// Tries each address of `target`, a `host:port`, for a few seconds.
 pub async fn connect(target: &str) -> io::Result<tokio::net::TcpStream> {

@@ -5,6 +5,7 @@ mod certificates;
 mod cni;
 pub mod containerd;
 pub mod control;
+mod etcd;
 mod facts;
 mod image;
 mod kernel;

@@ -1,8 +1,6 @@
-//! Recovers an etcd member that has lost its quorum.
-//!
-//! The member is run once with `--force-new-cluster`. The flag cannot go in the manifest: a kubelet that has not
-//! reached the API server never ends a replaced pod.
+//! Requests about a control plane's etcd member.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
@@ -21,6 +19,21 @@ const URL: &str = "https://127.0.0.1:2382";
 const START_LIMIT: Duration = Duration::from_secs(120);
 const STOP_LIMIT: Duration = Duration::from_secs(30);
 
+pub fn save_snapshot(mut to: &File) -> Result<()> {
+    let (member, _) = running_member()?;
+    let work = tempfile::tempdir_in("/var/tmp")?;
+    let snapshot = work.path().join("snapshot.db");
+    // Only the etcd image is sure to have the etcdctl of its own version.
+    let mut etcdctl = system::command(format!("/proc/{}/root/usr/local/bin/etcdctl", member.pid));
+    etcdctl.current_dir(Path::new(layout::PKI_DIR).join("etcd")).arg("--endpoints=https://localhost:2379");
+    etcdctl.args(["--cacert=ca.crt", "--cert=peer.crt", "--key=peer.key", "snapshot", "save"]).arg(&snapshot);
+    system::runner().run(&mut etcdctl)?;
+    std::io::copy(&mut fs_err::File::open(snapshot)?.into_file(), &mut to)?;
+    Ok(())
+}
+
+/// Recovers a member that has lost its quorum, by running it once with `--force-new-cluster`. The flag cannot go in
+/// the manifest: a kubelet that has not reached the API server never ends a replaced pod.
 pub fn force_new_cluster() -> Result<()> {
     let (member, flags) = running_member()?;
     // The pod mounts its data and certificates where the node has them, so its program and flags work here too.

@@ -51,6 +51,7 @@ fn dispatch(request: AnyRequest, upload: &File, download: &File) -> Result<Value
             kubeadm::write_config(&read_spec()?, &facts).map(|()| facts)
         }),
         Any::KeepKubelet(it) => reply(it, |_| kubelet::keep_program()),
+        Any::SaveEtcdSnapshot(it) => reply(it, |_| etcd::save_snapshot(download)),
         Any::ForceNewEtcdCluster(it) => reply(it, |_| etcd::force_new_cluster()),
 
         Any::ReadFile(it) => reply(it, |it| files::read(&it.path)),

@@ -24,6 +24,8 @@ pub struct Situation {
     /// The node's addresses are not the ones in kubeadm's files.
     pub has_moved: bool,
     pub certificates_are_due: bool,
+    /// The host has left a snapshot for etcd to start from.
+    pub has_etcd_snapshot: bool,
 }
 
 /// How far `kubeadm init` or `kubeadm join` has come.
@@ -51,6 +53,7 @@ pub enum State {
     AwaitingToken,
     Joining,
     RenewingCertificates,
+    RestoringEtcd,
     /// The kubelet starts etcd and the API server, and then their clients.
     StartingControlPlane,
     /// A worker starts its kubelet once the API server answers.
@@ -88,6 +91,7 @@ pub trait Effects {
     fn finish_kubeadm(&mut self) -> Result<()>;
 
     fn renew_certificates(&mut self) -> Result<()>;
+    fn restore_etcd(&mut self) -> Result<()>;
     fn start_control_plane(&mut self) -> Result<()>;
     fn start_kubelet(&mut self) -> Result<()>;
     fn start_agent(&mut self) -> Result<()>;
@@ -121,10 +125,12 @@ impl State {
                 Progress::NotRun | Progress::Unfinished => AwaitingToken,
                 Progress::Finished if !is_control_plane => StartingKubelet,
                 Progress::Finished if node.certificates_are_due => RenewingCertificates,
+                Progress::Finished if node.has_etcd_snapshot => RestoringEtcd,
                 Progress::Finished => StartingControlPlane,
             },
             AwaitingToken => Joining,
-            RenewingCertificates => StartingControlPlane,
+            RenewingCertificates if node.has_etcd_snapshot => RestoringEtcd,
+            RenewingCertificates | RestoringEtcd => StartingControlPlane,
 
             Initializing | Joining | StartingControlPlane | StartingKubelet => StartingAgent,
             StartingAgent | Balancing => Running,
@@ -160,6 +166,7 @@ impl State {
                 effects.finish_kubeadm()
             }
             Self::RenewingCertificates => effects.renew_certificates(),
+            Self::RestoringEtcd => effects.restore_etcd(),
             Self::StartingControlPlane => effects.start_control_plane(),
             Self::StartingKubelet => effects.start_kubelet(),
             Self::StartingAgent => effects.start_agent(),
@@ -181,6 +188,7 @@ impl State {
             Self::AwaitingToken => "waiting for a bootstrap token",
             Self::Joining => "running kubeadm join",
             Self::RenewingCertificates => "renewing certificates",
+            Self::RestoringEtcd => "restoring etcd from a snapshot",
             Self::StartingControlPlane => "starting the control plane",
             Self::StartingKubelet => "waiting for the API server",
             Self::StartingAgent => "starting the agent",

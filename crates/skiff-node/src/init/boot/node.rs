@@ -19,7 +19,7 @@ use crate::balancer;
 use crate::init::image::{NodeImage, Record, hidden_store, seed};
 use crate::init::supervisor::{Definition, Supervisor};
 use crate::init::{
-    certificates, cni, containerd, facts, kernel, kubeadm, kubelet, kubernetes, migration, network,
+    certificates, cni, containerd, etcd, facts, kernel, kubeadm, kubelet, kubernetes, migration, network,
     read_spec, status, storage, system, userland,
 };
 
@@ -94,6 +94,7 @@ impl Node {
             kubeadm: kubeadm::progress(),
             has_moved: kubeadm::configured_addresses()?.is_some_and(|before| before != self.addresses),
             certificates_are_due: certificates::are_due()?,
+            has_etcd_snapshot: etcd::has_snapshot_to_restore(),
         })
     }
 
@@ -245,6 +246,10 @@ impl Effects for Node {
     fn renew_certificates(&mut self) -> Result<()> {
         kubeadm::run(&["certs", "renew", "all"])?;
         system::remove_if_present(layout::RENEW_MARKER)
+    }
+
+    fn restore_etcd(&mut self) -> Result<()> {
+        etcd::restore(&self.spec, Config::read()?.snapshotter().unwrap_or(&self.snapshotter))
     }
 
     fn start_control_plane(&mut self) -> Result<()> {

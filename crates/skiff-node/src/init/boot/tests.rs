@@ -17,6 +17,7 @@ struct Disk {
     static_pods: Option<char>,
     configured_address: Option<u8>,
     certificates_are_due: bool,
+    has_etcd_snapshot: bool,
 }
 
 #[derive(Clone)]
@@ -42,6 +43,7 @@ impl Model {
             static_pods: None,
             configured_address: None,
             certificates_are_due: false,
+            has_etcd_snapshot: false,
         };
         Self { role, is_first, image: 'a', address: 1, disk, states: vec![], effects: vec![], lifetime: 0 }
     }
@@ -61,6 +63,7 @@ impl Model {
             kubeadm: self.disk.kubeadm,
             has_moved: self.disk.configured_address.is_some_and(|address| address != self.address),
             certificates_are_due: self.disk.certificates_are_due,
+            has_etcd_snapshot: self.disk.has_etcd_snapshot,
         };
         run(&situation, self)
     }
@@ -203,7 +206,13 @@ impl Effects for Model {
         Ok(())
     }
 
+    fn restore_etcd(&mut self) -> Result<()> {
+        self.effect("restore_etcd", "import_images")?.has_etcd_snapshot = false;
+        Ok(())
+    }
+
     fn start_control_plane(&mut self) -> Result<()> {
+        ensure!(!self.disk.has_etcd_snapshot, "etcd would take writes that the restore undoes");
         ensure!(!self.disk.certificates_are_due, "the certificates have run out");
         self.start_kubernetes("start_control_plane")
     }
@@ -268,6 +277,16 @@ fn only_a_control_plane_renews_certificates() {
         let mut node = Model::booted(role, is_first);
         node.disk.certificates_are_due = true;
         assert_eq!(node.boot().contains(&RenewingCertificates), role == Role::ControlPlane);
+    }
+}
+
+#[test]
+fn etcd_is_restored_once_and_before_it_starts() {
+    for certificates_are_due in [false, true] {
+        let mut node = Model::booted(Role::ControlPlane, false);
+        (node.disk.has_etcd_snapshot, node.disk.certificates_are_due) = (true, certificates_are_due);
+        assert!(node.boot().ends_with(&[RestoringEtcd, StartingControlPlane, StartingAgent, Running]));
+        assert!(!node.boot().contains(&RestoringEtcd));
     }
 }
 
