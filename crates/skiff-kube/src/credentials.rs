@@ -51,6 +51,9 @@ impl Credentials {
         config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(&self.cert_pem));
         config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(&self.key_pem).into());
         config.default_retry = false;
+        // The API server names the field manager of a patch after this, and add-ons tell users' edits by that name.
+        let user_agent = http::HeaderValue::from_static(concat!("skiff/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, user_agent));
         Ok(config)
     }
 
