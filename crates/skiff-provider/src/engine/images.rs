@@ -13,7 +13,7 @@ use skiff_spec::plan::Plan;
 use super::Engine;
 use super::snapshots::saved_nodes;
 use super::spec::ContainerSpec;
-use crate::{ImageRequest, Images, NodeImage};
+use crate::{ImageRequest, Images, NodeBinary, NodeImage};
 
 const REPOSITORY: &str = "localhost/skiff/in-use";
 
@@ -26,6 +26,7 @@ struct Image {
 
 impl Images for Engine {
     fn ensure_image(&self, request: &ImageRequest, reporter: &dyn Reporter) -> Result<NodeImage> {
+        NodeBinary::ensure(self.architecture()?, &self.cluster.cache, reporter)?;
         let (store, engine) =
             (skiff_image::Store::new(&self.cluster.cache), skiff_image::Engine(self.client));
         let image = store.resolve_in(&engine, &request.on(self.architecture()?), reporter)?;

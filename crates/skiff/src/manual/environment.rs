@@ -35,6 +35,10 @@ const GROUPS: &[Group] = &[
                 "A static Linux build of skiff for the nodes, where they cannot run this one.",
             ),
             (
+                "SKIFF_RELEASE_URL",
+                "The URL of a folder with this version's release archives and `SHA256SUMS`, from which skiff fetches that build if it lacks it.",
+            ),
+            (
                 "SKIFF_DOCKER_NETWORK SKIFF_PODMAN_NETWORK",
                 "The engine's network for the nodes, in place of `skiff`.",
             ),
