@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use skiff_engine::Client;
+use skiff_process::Reporter;
 use skiff_spec::plan::ProviderKind;
 
 use crate::engine::EngineMachine;
@@ -49,6 +50,17 @@ pub trait Machine: Send + Sync {
 
     /// Succeeds if the machine answers, and runs Linux.
     fn answers(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fetches into `cache` what nodes need to reach beyond this host, unless it is there.
+    fn prepare_uplink(&self, _cache: &Path, _reporter: &dyn Reporter) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if nodes could not reach beyond this host, as far as can be told without fetching anything. It sends
+    /// no packet, and being offline is no failure.
+    fn check_uplink(&self, _cache: &Path) -> Result<()> {
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use skiff_diagnose::{DOCTOR_FILE, Diagnosis, MISSING_FILE, Reader, mask_secrets};
-use skiff_provider::Machine;
+use skiff_provider::machine;
 use skiff_spec::plan::Role;
 
 use super::doctor::{Report, doctor_for};
@@ -75,7 +75,7 @@ fn each<T: Send + Copy>(items: impl IntoIterator<Item = T>, work: impl Fn(T) + S
 }
 
 fn add_nodes(subject: &Subject<'_>, folder: &Folder<'_>) {
-    if let Some(account) = Machine(subject.kind).describe() {
+    if let Some(account) = machine(subject.kind).describe() {
         folder.add(format!("{}-info.txt", subject.kind.name()), account);
     }
     match subject.provider.list() {

@@ -1,11 +1,12 @@
 //! The cause of what is wrong with a live cluster.
 
 use anyhow::Result;
+use kube::ResourceExt;
 use skiff_diagnose::{Diagnosis, UNKNOWN, diagnose_texts};
-use skiff_kube::object::{name, namespace};
 
 use super::bundle::Known;
-use super::survey::{Objects, Survey};
+use super::objects::{Objects, full_name};
+use super::survey::Survey;
 use super::{Subject, bundle};
 use crate::{Cluster, State};
 
@@ -53,7 +54,7 @@ fn of_workloads(cluster: &Cluster, survey: &Survey) -> Diagnosis {
 /// A summary and a fix for the first workload that is stuck, where the catalogue has no cause for it.
 fn advise(cluster: &str, objects: &Objects) -> Option<(String, String)> {
     if let Some((set, _)) = objects.refused_sets().next() {
-        let summary = format!("The API server refuses the pods of {}/{}.", namespace(set), name(set));
+        let summary = format!("The API server refuses the pods of {}.", full_name(set));
         return Some((
             summary,
             "Repair or remove the webhook, quota or policy that the evidence names.".into(),
@@ -61,7 +62,7 @@ fn advise(cluster: &str, objects: &Objects) -> Option<(String, String)> {
     }
     let pod = objects.stuck_pods().next()?;
     let (lacks_image, namespace, pod) =
-        (objects.describe(pod).contains("ErrImage"), namespace(pod), name(pod));
+        (objects.describe(pod).contains("ErrImage"), pod.namespace()?, pod.name_any());
     Some(if lacks_image {
         let fix =
             format!("Check its name. If you built it, run `skiff -n {cluster} load docker-image NAME`.");

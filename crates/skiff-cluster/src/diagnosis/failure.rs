@@ -1,8 +1,9 @@
 //! Turns a failed start into one cause.
 
+use std::fs::DirEntry;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use skiff_diagnose::{FAILURE_HEADING, diagnose_start};
@@ -58,22 +59,25 @@ pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn R
 
 /// This user's bundles of failed starts, oldest first. Those of `export logs` have no cluster in their names.
 pub fn failure_bundles(home: &Home) -> Vec<PathBuf> {
-    let user = std::fs::metadata(home.data_dir()).map(|data| data.uid()).ok();
-    let entries = [std::env::temp_dir(), home.cache_dir().to_owned()].map(std::fs::read_dir);
-    let mut found: Vec<_> = (entries.into_iter().flatten().flatten().flatten())
-        .filter(|entry| {
-            let name = entry.file_name();
-            let rest = name.to_str().and_then(|name| name.strip_prefix(BUNDLE_PREFIX));
-            rest.and_then(|rest| rest.rsplit_once('-')).is_some_and(|(_, random)| random.len() == 6)
-        })
-        .filter_map(|entry| {
-            let metadata = entry.metadata().ok().filter(|it| it.is_dir() && Some(it.uid()) == user)?;
-            Some((metadata.modified().ok()?, entry.path()))
-        })
-        .filter(|(_, dir)| dir.join(bundle::FAILURE).exists())
-        .collect();
+    let Ok(user) = std::fs::metadata(home.data_dir()).map(|data| data.uid()) else { return Vec::new() };
+    let mut found = Vec::new();
+    for parent in [std::env::temp_dir(), home.cache_dir().to_owned()] {
+        // The cache need not exist, and other users' files come and go in the temporary directory.
+        let Ok(entries) = std::fs::read_dir(parent) else { continue };
+        found.extend(entries.filter_map(|entry| failure_bundle(&entry.ok()?, user)));
+    }
     found.sort();
     found.into_iter().map(|(_, dir)| dir).collect()
+}
+
+/// The time and path of `entry`, if it is the bundle of a failed start of `user`'s.
+fn failure_bundle(entry: &DirEntry, user: u32) -> Option<(SystemTime, PathBuf)> {
+    let name = entry.file_name();
+    let (_cluster, random) = name.to_str()?.strip_prefix(BUNDLE_PREFIX)?.rsplit_once('-')?;
+    let metadata = entry.metadata().ok()?;
+    let is_own = random.len() == 6 && metadata.is_dir() && metadata.uid() == user;
+    (is_own && entry.path().join(bundle::FAILURE).exists())
+        .then_some((metadata.modified().ok()?, entry.path()))
 }
 
 /// The cache is the second choice, for when the temporary directory is on the disk that is full.

@@ -5,6 +5,7 @@ mod doctor;
 mod examine;
 mod failure;
 mod node_logs;
+mod objects;
 mod ports;
 mod survey;
 mod watch;
@@ -13,12 +14,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use skiff_kube::Client;
+use skiff_kube::blocking::Client;
 use skiff_provider::Provider;
 use skiff_spec::plan::ProviderKind;
 
 pub use self::bundle::Bundle;
-pub use self::doctor::{Report, doctor, preflight};
+pub use self::doctor::{Report, doctor, doctor_of_first_usable, preflight};
 pub use self::examine::examine;
 pub use self::failure::{explain_failure, failure_bundles};
 pub use self::ports::port_taken;
@@ -36,7 +37,7 @@ pub struct Subject<'a> {
 impl<'a> From<&'a Cluster> for Subject<'a> {
     fn from(cluster: &'a Cluster) -> Self {
         let (home, provider) = (cluster.home(), cluster.provider());
-        Self { home, provider, kind: cluster.record.provider, client: cluster.client().ok() }
+        Self { home, provider, kind: cluster.record.provider, client: cluster.kube().ok() }
     }
 }
 

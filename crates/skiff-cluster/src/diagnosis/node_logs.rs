@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 use std::path::{Component, Path, PathBuf};
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use skiff_process::{Runner, Silent};
 use skiff_provider::{Exec, NodeInfo, NodeState, Provider, Terminal};
 use skiff_spec::layout;
 
@@ -16,7 +16,7 @@ use super::bundle::Folder;
 const LOGS: &str = "/var/log";
 /// A longer log is cut to its end.
 const MOST_BYTES: u64 = 64 << 20;
-const COMMAND_LIMIT: Duration = Duration::from_secs(4);
+pub const COMMAND_LIMIT: Duration = Duration::from_secs(4);
 
 /// kind's files that hold a command's output.
 const COMMANDS: [(&str, &[&str]); 2] =
@@ -66,7 +66,9 @@ fn copy_logs(provider: &dyn Provider, node: &str, folder: &Folder<'_>) -> Result
         } else if entry.header().entry_type().is_file() {
             let size = entry.size();
             match (read_text(&mut entry, size), service_of(&in_node)) {
-                (Ok(text), Some(service)) => drop(journal.insert(service, text)),
+                (Ok(text), Some(service)) => {
+                    journal.insert(service, text);
+                }
                 (text, _) => folder.add(name, text),
             }
         }
@@ -104,25 +106,11 @@ pub fn run(provider: &dyn Provider, node: &NodeInfo, argv: &[&str]) -> Result<St
     let seconds = COMMAND_LIMIT.as_secs().to_string();
     let bounded = [&["timeout", "-s", "KILL", &seconds], argv].concat();
     let mut command = provider.command(&node.name, &Exec { argv: &bounded, terminal: Terminal::None })?;
-    let mut child =
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
-    let started = Instant::now();
-    while child.try_wait()?.is_none() && started.elapsed() < COMMAND_LIMIT {
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    let Some(status) = child.try_wait()? else {
-        child.kill()?;
-        child.wait()?;
-        bail!("{} gave no answer within {COMMAND_LIMIT:?}", argv[0]);
-    };
+    let ran = Runner::new(&Silent, COMMAND_LIMIT).fill(&mut command, &output);
+    ran.with_context(|| format!("cannot run {}", argv[0]))?;
     let size = output.stream_position()?;
     output.rewind()?;
-    let text = read_text(output, size)?;
-    if status.success() {
-        Ok(text)
-    } else {
-        Err(anyhow!("{} failed: {}", argv[0], text.lines().last().unwrap_or_default()))
-    }
+    read_text(output, size)
 }
 
 #[cfg(test)]

@@ -25,9 +25,10 @@ pub(super) fn holder(port: &PortMapping) -> Option<String> {
     let tables = ["", "6"].map(|suffix| table(suffix).unwrap_or_default()).concat();
     let sockets: Vec<_> = listeners(&tables, port).map(|inode| format!("socket:[{inode}]")).collect();
     let holds = |process: &Path| {
-        let files = std::fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        // Another user's process cannot be looked into, and any may end meanwhile.
+        let Ok(files) = std::fs::read_dir(process.join("fd")) else { return false };
         files
-            .filter_map(|file| file.path().read_link().ok())
+            .filter_map(|file| file.ok()?.path().read_link().ok())
             .any(|file| sockets.iter().any(|socket| file == Path::new(socket)))
     };
     let processes = std::fs::read_dir("/proc").ok()?.flatten();

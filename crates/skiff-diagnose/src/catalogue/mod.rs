@@ -163,6 +163,13 @@ mod tests {
     use crate::verdict::DERIVED_FACTS;
 
     #[test]
+    fn the_enum_of_causes_matches_the_files() {
+        let known = skiff_spec::Cause::ALL.iter().filter(|cause| **cause != skiff_spec::Cause::Unknown);
+        let files: Vec<_> = catalogue().causes.iter().map(|cause| cause.id.as_str()).collect();
+        assert_eq!(known.map(|cause| cause.id()).collect::<Vec<_>>(), files);
+    }
+
+    #[test]
     fn every_name_that_a_rule_uses_exists() {
         let all = catalogue();
         let is_tool = |name: &str| all.tools.iter().any(|tool| tool.name == name);

@@ -39,7 +39,7 @@ impl Sysctl {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
     /// The cause that was probed for.
-    pub id: String,
+    pub id: Cause,
     pub status: Status,
     /// What was seen and, if it is handled, how.
     pub detail: String,
@@ -49,28 +49,22 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn fine(id: &str, detail: impl Into<String>) -> Self {
-        Self {
-            id: id.to_owned(),
-            status: Status::Fine,
-            detail: detail.into(),
-            fix: None,
-            sysctls: Vec::new(),
-        }
+    pub fn fine(id: Cause, detail: impl Into<String>) -> Self {
+        Self { id, status: Status::Fine, detail: detail.into(), fix: None, sysctls: Vec::new() }
     }
 
-    pub fn handled(id: &str, detail: impl Into<String>) -> Self {
+    pub fn handled(id: Cause, detail: impl Into<String>) -> Self {
         Self { status: Status::Handled, ..Self::fine(id, detail) }
     }
 
     /// Has the catalogue's fix, until it is given a more exact one.
-    pub fn blocking(id: &str, detail: impl Into<String>) -> Self {
+    pub fn blocking(id: Cause, detail: impl Into<String>) -> Self {
         Self { status: Status::Blocking, ..Self::fine(id, detail) }.with_usual_fix()
     }
 
     #[must_use]
     pub fn with_usual_fix(self) -> Self {
-        let cause = crate::catalogue().cause(&self.id);
+        let cause = crate::catalogue().cause(self.id.id());
         Self { fix: cause.map(|cause| cause.fix_with(Some("skiff")).to_owned()), ..self }
     }
 
@@ -91,17 +85,15 @@ impl Check {
     }
 
     pub fn fault(&self) -> Option<Fault> {
-        (self.status == Status::Blocking).then(|| Fault {
-            fix: self.fix.clone(),
-            ..Fault::new(Cause::from_id(&self.id).unwrap_or(Cause::Unknown), &self.detail)
-        })
+        (self.status == Status::Blocking)
+            .then(|| Fault { fix: self.fix.clone(), ..Fault::new(self.id, &self.detail) })
     }
 }
 
 impl From<Fault> for Check {
     fn from(fault: Fault) -> Self {
         let check = Self::blocking(
-            fault.cause.id(),
+            fault.cause,
             [fault.detail].into_iter().chain(fault.evidence).collect::<Vec<_>>().join(": "),
         );
         Self { fix: fault.fix.or(check.fix), ..check }

@@ -1,5 +1,6 @@
 //! Live probes: `skiff probe host` tries a kernel before nodes start on it, and `skiff probe watch` watches a node.
 
+pub mod apparmor;
 mod check;
 #[cfg(target_os = "linux")]
 mod host;
@@ -50,7 +51,6 @@ pub fn main(args: Vec<std::ffi::OsString>) -> std::process::ExitCode {
 }
 
 /// A kernel file's contents; empty if it is not there.
-#[cfg(target_os = "linux")]
 fn read(path: impl AsRef<std::path::Path>) -> String {
     std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -43,7 +43,12 @@ impl Machine for EngineMachine {
     }
 
     fn open(&self, cluster: ClusterRef) -> Result<Box<dyn Provider>> {
-        Ok(Box::new(Engine { client: self.0, cluster, architecture: OnceLock::new() }))
+        Ok(Box::new(Engine {
+            client: self.0,
+            cluster,
+            architecture: OnceLock::new(),
+            host_address: Mutex::default(),
+        }))
     }
 
     fn is_installed(&self) -> bool {

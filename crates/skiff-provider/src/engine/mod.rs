@@ -5,6 +5,7 @@
 mod changes;
 mod container;
 mod files;
+mod host;
 mod images;
 mod machine;
 mod network;
@@ -16,7 +17,7 @@ mod spec;
 mod state;
 mod swap;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 use skiff_engine::{Call, Client};
@@ -35,6 +36,7 @@ struct Engine {
     client: Client,
     cluster: ClusterRef,
     architecture: OnceLock<String>,
+    host_address: Mutex<Option<String>>,
 }
 
 impl Engine {

@@ -91,8 +91,8 @@ impl Networking for Engine {
     }
 
     fn relay_to_host(&self, service: SocketAddr) -> Result<String> {
-        if cfg!(not(target_os = "linux")) {
-            // The engine is in a virtual machine, whose name for the host leads to the host's loopback.
+        if !self.shares_loopback()? {
+            // In Docker Desktop, Colima and a Podman machine, the host's name leads to the host's loopback.
             return Ok(format!("{}:{}", layout::HOST_NAME, service.port()));
         }
         if let Some(relay) = self.state()?.relays.iter().find(|relay| relay.service == service) {

@@ -12,7 +12,6 @@ use skiff_spec::plan::{IpFamily, Mount, NodePlan, NodeSize, Plan, PortMapping, P
 use skiff_spec::shutdown::DEFAULT_GRACE;
 
 use super::container::Container;
-use super::network::Network;
 use super::{Engine, machine};
 use crate::provider::STOP_GRACE;
 use crate::stored::Stored;
@@ -130,21 +129,15 @@ impl Engine {
         options.push(format!("--label={}={}", &self.cluster.naming.role_label, spec.role.name()));
         let own_modules = spec.mount_points().any(|path| path == Path::new(MODULES));
         let image = self.image_reference(&spec.image)?;
-        let create = |host: &str| {
-            let call = |modules: Option<&str>| {
-                let call = self.client.call(["create"]).args(&options);
-                let call = call.args(modules).args([format!("--add-host={}:{host}", layout::HOST_NAME)]);
-                call.args([&image, "node", "init"]).run()
-            };
-            if own_modules { call(None) } else { with_modules_if_there(call) }
+        options.push(format!(
+            "--add-host={}:{}",
+            layout::HOST_NAME,
+            self.host_address(&spec.network, &image)?
+        ));
+        let create = |modules: Option<&str>| {
+            self.client.call(["create"]).args(&options).args(modules).args([&image, "node", "init"]).run()
         };
-        let created = match create("host-gateway") {
-            // Older Podman lacks that word.
-            Err(error) if stderr_of(&error).contains("host-gateway") => {
-                create(&Network::gateway_of(self.client, &spec.network)?.to_string())
-            }
-            created => created,
-        };
+        let created = if own_modules { create(None) } else { with_modules_if_there(create) };
         created.with_context(|| format!("cannot create the node {name}"))
     }
 

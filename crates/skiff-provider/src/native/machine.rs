@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use skiff_process::{Runner, SHORT, Silent};
+use skiff_image::Store;
+use skiff_process::{Reporter, Runner, SHORT, Silent};
 use skiff_spec::plan::ProviderKind;
 
-use super::Native;
 use super::state::ClusterDir;
+use super::supervisor::pasta;
+use super::{Native, task};
 use crate::{Capabilities, ClusterRef, Machine, Provider};
 
 pub struct NativeMachine;
@@ -30,6 +32,19 @@ impl Machine for NativeMachine {
 
     fn open(&self, cluster: ClusterRef) -> Result<Box<dyn Provider>> {
         Ok(Box::new(Native { dir: ClusterDir::under(&cluster.dir), cluster }))
+    }
+
+    fn prepare_uplink(&self, cache: &Path, reporter: &dyn Reporter) -> Result<()> {
+        Store::new(cache).ensure_pasta(reporter).context("cannot get pasta")
+    }
+
+    fn check_uplink(&self, cache: &Path) -> Result<()> {
+        // Asking the store makes its folders, and `doctor` must leave none behind.
+        let roots = if cache.join("images").exists() { Store::new(cache).pasta_roots()? } else { Vec::new() };
+        match pasta::program(&roots) {
+            Some(program) => task::try_pasta(&program).context("pasta cannot start"),
+            None => Ok(()),
+        }
     }
 
     fn has_files_in(&self, cluster_dir: &Path) -> bool {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use skiff_linux::cgroup::{Dir, Group};
 use skiff_linux::user;
+use skiff_spec::Cause;
 
 use crate::probe::{Check, Request, read};
 
@@ -32,7 +33,7 @@ pub fn limiting(controller: &str) -> Vec<Dir> {
 }
 
 pub fn namespace(_: &Request) -> Option<Check> {
-    const ID: &str = "cgroupns-unavailable";
+    const ID: Cause = Cause::CgroupnsUnavailable;
     Some(if Path::new("/proc/self/ns/cgroup").exists() {
         Check::fine(ID, "the kernel has cgroup namespaces")
     } else {
@@ -41,8 +42,8 @@ pub fn namespace(_: &Request) -> Option<Check> {
 }
 
 pub fn controllers(_: &Request) -> Option<Check> {
-    const MISSING: &str = "cgroup-controller-missing";
-    const DELEGATION: &str = "rootless-cgroup-delegation";
+    const MISSING: Cause = Cause::CgroupControllerMissing;
+    const DELEGATION: Cause = Cause::RootlessCgroupDelegation;
     let group = parent().filter(|group| !group.dirs.is_empty())?;
     let missing: Vec<_> = CONTROLLERS.into_iter().filter(|name| group.with(name).is_none()).collect();
     if user::is_root() && !user::in_user_namespace() {
@@ -66,7 +67,7 @@ pub fn controllers(_: &Request) -> Option<Check> {
 }
 
 pub fn version(_: &Request) -> Option<Check> {
-    const ID: &str = "cgroup-version-mismatch";
+    const ID: Cause = Cause::CgroupVersionMismatch;
     Some(if Group::own().ok()?.is_v2() {
         Check::fine(ID, "cgroup v2")
     } else {
@@ -75,7 +76,7 @@ pub fn version(_: &Request) -> Option<Check> {
 }
 
 pub fn nesting(request: &Request) -> Option<Check> {
-    const ID: &str = "nested-cgroup-conflict";
+    const ID: Cause = Cause::NestedCgroupConflict;
     let kind =
         parent()?.dirs.iter().find(|dir| dir.is_v2()).map(|dir| dir.read("cgroup.type")).unwrap_or_default();
     if kind.contains("threaded") || kind.contains("invalid") {

@@ -7,12 +7,13 @@ use anyhow::Result;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 use skiff_linux::namespace;
 use skiff_linux::netlink::Netlink;
+use skiff_spec::Cause;
 use skiff_spec::plan::ProxyMode;
 use skiff_spec::subnets;
 
 use crate::probe::{Check, Request, read};
 
-const MODULE: &str = "kernel-module-missing";
+const MODULE: Cause = Cause::KernelModuleMissing;
 const ETHERNET_MTU: u32 = 1500;
 
 pub fn features(request: &Request) -> Option<Check> {
@@ -75,7 +76,7 @@ fn is_loadable(module: &str) -> bool {
 }
 
 pub fn iptables(_: &Request) -> Option<Check> {
-    const ID: &str = "iptables-backend-mismatch";
+    const ID: Cause = Cause::IptablesBackendMismatch;
     if has_nftables() {
         return Some(Check::fine(ID, "nodes use the nft back end of iptables"));
     }
@@ -83,7 +84,7 @@ pub fn iptables(_: &Request) -> Option<Check> {
 }
 
 pub fn ipv6(request: &Request) -> Option<Check> {
-    const ID: &str = "ipv6-unavailable";
+    const ID: Cause = Cause::Ipv6Unavailable;
     Some(match UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)) {
         Ok(_) => Check::fine(ID, "the kernel has IPv6"),
         Err(error) if request.ipv6 => {
@@ -94,7 +95,7 @@ pub fn ipv6(request: &Request) -> Option<Check> {
 }
 
 pub fn mtu(request: &Request) -> Option<Check> {
-    const ID: &str = "mtu-mismatch";
+    const ID: Cause = Cause::MtuMismatch;
     let mut netlink = Netlink::open().ok().filter(|_| request.native)?;
     let default = netlink.routes().ok()?.into_iter().find(|route| route.destination.prefix_len() == 0)?;
     let link = netlink.links().ok()?.into_iter().find(|link| Some(link.index) == default.link)?;
@@ -107,7 +108,7 @@ pub fn mtu(request: &Request) -> Option<Check> {
 }
 
 pub fn routes(request: &Request) -> Option<Check> {
-    const ID: &str = "subnet-clash";
+    const ID: Cause = Cause::SubnetClash;
     let mut netlink = Netlink::open().ok().filter(|_| request.native)?;
     let links = netlink.links().ok()?;
     let is_skiffs = |index| {
@@ -128,7 +129,7 @@ pub fn routes(request: &Request) -> Option<Check> {
 }
 
 pub fn resolver(request: &Request) -> Option<Check> {
-    const ID: &str = "dns-loop";
+    const ID: Cause = Cause::DnsLoop;
     let settings = read("/etc/resolv.conf");
     let mut servers =
         settings.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok());

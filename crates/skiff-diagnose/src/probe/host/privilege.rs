@@ -7,18 +7,18 @@ use rustix::process::{Resource, getrlimit};
 use skiff_linux::mount::{self, MountFlags, Propagation};
 use skiff_linux::namespace::{UnshareFlags, unshare};
 use skiff_linux::{mountinfo, user};
+use skiff_spec::Cause;
 
-use super::{raised, sysctl};
-use crate::probe::{Check, Request, Sysctl, read};
+use super::raised;
+use crate::probe::{Check, Request, apparmor, read};
 
-pub const SUBORDINATE_IDS: &str = "subuid-missing";
-const USER_NAMESPACES: &str = "userns-restricted";
-const PRIVILEGE: &str = "insufficient-privilege";
+pub const SUBORDINATE_IDS: Cause = Cause::SubuidMissing;
+const USER_NAMESPACES: Cause = Cause::UsernsRestricted;
+const PRIVILEGE: Cause = Cause::InsufficientPrivilege;
 
 /// Pods run as users up to `nobody`.
 const IDS_NEEDED: u32 = 65535;
 const USUAL_FILE_LIMIT: u64 = 1 << 16;
-const APPARMOR_SWITCH: &str = "kernel.apparmor_restrict_unprivileged_userns";
 
 pub fn subordinate_ids(_: &Request) -> Option<Check> {
     if user::is_root() {
@@ -67,16 +67,18 @@ pub fn enter_namespaces() -> Result<Option<Check>, Check> {
 
 fn restricted(error: &anyhow::Error) -> Check {
     let check = |why: &str| Check::blocking(USER_NAMESPACES, format!("{why}: {error:#}"));
-    if sysctl(APPARMOR_SWITCH) == Some(1) {
-        let off = Sysctl { name: APPARMOR_SWITCH.to_owned(), value: 0 };
-        return check("AppArmor restricts user namespaces").with_sysctls(vec![off]);
+    if let Ok(Some(profile)) = apparmor::Profile::missing() {
+        let program = profile.program.display();
+        return check(&format!("AppArmor restricts user namespaces, and {program} has no profile")).with_fix(
+            "Run `skiff doctor --fix`, which installs an AppArmor profile for this copy of skiff.",
+        );
     }
     let switches = raised(&[("user.max_user_namespaces", 1000), ("kernel.unprivileged_userns_clone", 1)]);
     check("this user cannot use a user namespace").with_sysctls(switches)
 }
 
 pub fn security_module(_: &Request) -> Option<Check> {
-    const ID: &str = "lsm-denial";
+    const ID: Cause = Cause::LsmDenial;
     Some(if read("/sys/fs/selinux/enforce") == "1" {
         Check::handled(ID, "SELinux is enforcing; nodes do not label or confine their pods")
     } else if read("/sys/module/apparmor/parameters/enabled") == "Y" {

@@ -4,12 +4,13 @@
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use skiff_linux::user;
+use skiff_spec::Cause;
 
 use super::{cgroups, need, nodes, raised, sysctl};
 use crate::probe::{Check, Request, field, read};
 
 pub fn memory(request: &Request) -> Option<Check> {
-    const ID: &str = "out-of-memory";
+    const ID: Cause = Cause::OutOfMemory;
     let table = read("/proc/meminfo");
     let free = (field(&table, "MemAvailable:")? + field(&table, "SwapFree:").unwrap_or(0)) >> 10;
     let limits = cgroups::limiting("memory").into_iter().filter_map(|dir| {
@@ -30,7 +31,7 @@ pub fn memory(request: &Request) -> Option<Check> {
 }
 
 pub fn tasks(request: &Request) -> Option<Check> {
-    const ID: &str = "pids-limit";
+    const ID: Cause = Cause::PidsLimit;
     let rooms = cgroups::limiting("pids").into_iter().filter_map(|dir| {
         let [most, used] = ["pids.max", "pids.current"].map(|file| dir.read(file).parse::<u64>().ok());
         Some((most?.saturating_sub(used?), dir.path.join("pids.max")))
@@ -48,7 +49,7 @@ pub fn tasks(request: &Request) -> Option<Check> {
 }
 
 pub fn keys(request: &Request) -> Option<Check> {
-    const ID: &str = "keyring-quota";
+    const ID: Cause = Cause::KeyringQuota;
     if user::is_root() {
         return None;
     }
@@ -69,7 +70,7 @@ pub fn keys(request: &Request) -> Option<Check> {
 }
 
 pub fn swap(_: &Request) -> Option<Check> {
-    const ID: &str = "swap-enabled";
+    const ID: Cause = Cause::SwapEnabled;
     Some(if read("/proc/swaps").lines().count() > 1 {
         Check::handled(ID, "swap is on, which the kubelet is set to accept")
     } else {
@@ -79,7 +80,7 @@ pub fn swap(_: &Request) -> Option<Check> {
 
 /// Opens as many instances as the nodes will, and watches with the first.
 pub fn inotify(request: &Request) -> Option<Check> {
-    const ID: &str = "inotify-limit";
+    const ID: Cause = Cause::InotifyLimit;
     const INSTANCES: &str = "fs.inotify.max_user_instances";
     const WATCHES: &str = "fs.inotify.max_user_watches";
     /// The same limit as [`INSTANCES`], unless the caller is in a user namespace that has a lower one.

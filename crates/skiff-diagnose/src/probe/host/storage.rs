@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use skiff_linux::mountinfo::{self, Mount};
 use skiff_linux::{mount, user};
+use skiff_spec::Cause;
 
 use super::{need, nodes};
 use crate::probe::{Check, Request};
@@ -20,7 +21,7 @@ fn mount_of(path: &Path) -> Option<Mount> {
 }
 
 pub fn space(request: &Request) -> Option<Check> {
-    const ID: &str = "disk-full";
+    const ID: Cause = Cause::DiskFull;
     const LEAST_INODES: u64 = 1000;
     let dir = existing(request)?;
     let stat = rustix::fs::statvfs(&dir).ok()?;
@@ -44,7 +45,7 @@ pub fn space(request: &Request) -> Option<Check> {
 
 /// Appends and syncs as etcd does, in a file that has no name.
 pub fn sync_time(request: &Request) -> Option<Check> {
-    const ID: &str = "slow-disk";
+    const ID: Cause = Cause::SlowDisk;
     const WRITES: u32 = 20;
     const LONGEST: Duration = Duration::from_millis(300);
     /// etcd's own guide asks for less than 10 ms.
@@ -66,7 +67,7 @@ pub fn sync_time(request: &Request) -> Option<Check> {
 }
 
 pub fn propagation(request: &Request) -> Option<Check> {
-    const ID: &str = "mount-not-shared";
+    const ID: Cause = Cause::MountNotShared;
     let root = mount_of(Path::new("/")).filter(|_| request.native)?;
     Some(if root.shared {
         Check::fine(ID, "/ is a shared mount")
@@ -78,14 +79,14 @@ pub fn propagation(request: &Request) -> Option<Check> {
 pub fn overlay(request: &Request) -> Option<Check> {
     let dir = existing(request)?;
     let fs_type = mount_of(&dir)?.fs_type;
-    let id = if fs_type == "overlay" { "overlay-on-overlay" } else { "unsupported-backing-fs" };
+    let id = if fs_type == "overlay" { Cause::OverlayOnOverlay } else { Cause::UnsupportedBackingFs };
     let scratch = match tempfile::tempdir_in(&dir) {
         Ok(scratch) => scratch,
         // That is the finding of `space`.
         Err(error) if error.kind() == std::io::ErrorKind::StorageFull => return None,
         Err(error) => {
             let detail = format!("cannot write under {}: {}", dir.display(), error.kind());
-            let check = Check::blocking("insufficient-privilege", detail);
+            let check = Check::blocking(Cause::InsufficientPrivilege, detail);
             return Some(check.with_fix("Set SKIFF_HOME to a directory that you can write to."));
         }
     };

@@ -131,8 +131,8 @@ impl Supervisor {
         if roots.is_empty() {
             return Ok(Vec::new());
         }
-        let spares = skiff_image::Store::new(&self.cache).pasta_roots().unwrap_or_default();
-        let roots: Vec<_> = roots.iter().chain(&spares).map(PathBuf::as_path).collect();
+        let cached = skiff_image::Store::new(&self.cache).pasta_roots().unwrap_or_default();
+        let roots = [roots, cached].concat();
         let offline = self.pasta.follow(&network, &roots).err();
         Ok(offline
             .map(|error| format!("the cluster cannot reach beyond this host: {error:#}"))

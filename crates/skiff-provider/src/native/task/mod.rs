@@ -41,6 +41,7 @@ pub fn dispatch(args: &[OsString]) -> Result<ExitCode> {
             match (task, args) {
                 ("make", [dir]) => storage::make(&node(dir))?,
                 ("replace", [old, new]) => replace::run(&node(old), &node(new))?,
+                ("try-pasta", program) => supervisor::pasta::try_starting(program)?,
                 ("write", [dir]) => files::write(&node(dir))?,
                 ("read", [dir, path]) => files::read(&node(dir), path.as_ref())?,
                 ("copy", [from, to]) => storage::copy(from.as_ref(), to.as_ref())?,
@@ -85,6 +86,11 @@ pub fn make(node: &NodeDir) -> Result<String> {
 /// Fills `new`, which has a record that names another image, from the stopped node `old`.
 pub fn replace(old: &NodeDir, new: &NodeDir) -> Result<()> {
     run("replace", [&old.0, &new.0])
+}
+
+/// Starts pasta as a supervisor would, and ends it. `program` is its command line without options.
+pub fn try_pasta(program: &[OsString]) -> Result<()> {
+    run("try-pasta", program)
 }
 
 pub fn write(node: &NodeDir, files: &[NodeFile]) -> Result<()> {

@@ -43,7 +43,7 @@ pub fn export_logs(
     let dir =
         dir.map_or_else(temporary, Ok).context("cannot make a temporary directory; name one instead")?;
     let home = context.home()?;
-    let client = Cluster::open(&home, name).and_then(|cluster| cluster.client()).ok();
+    let client = Cluster::open(&home, name).and_then(|cluster| cluster.kube()).ok();
     context.reporter().note(&format!("Exporting logs for cluster {name:?} to:"));
     output::line(dir.display())?;
     let bundle = diagnosis::export_logs(Subject { home: &home, kind, provider, client }, &dir)?;
