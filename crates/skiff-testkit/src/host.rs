@@ -36,6 +36,12 @@ pub enum Feature {
     DockerWithContainerdStore,
     /// Podman, which sees the files under [`Host::path`].
     Podman,
+    /// Docker behind a socket, with files, a network and a host name of its own, as in Docker Desktop and Colima.
+    DockerDesktop,
+    /// The Docker of the account `user`, whose commands run through `as-user`. It lacks the node image.
+    RootlessDocker,
+    /// Likewise, Podman.
+    RootlessPodman,
 }
 
 impl Feature {
@@ -49,6 +55,9 @@ impl Feature {
             Self::DockerOnVfs => "--docker=vfs",
             Self::DockerWithContainerdStore => "--docker=containerd",
             Self::Podman => "--podman",
+            Self::DockerDesktop => "--docker=desktop",
+            Self::RootlessDocker => "--docker=rootless",
+            Self::RootlessPodman => "--podman=rootless",
         }
     }
 }
@@ -82,7 +91,10 @@ impl Host {
         ensure_node_image();
         for feature in features {
             match feature {
-                Feature::Docker | Feature::DockerOverTcp | Feature::DockerOnUplink => ensure_seed("docker"),
+                Feature::Docker
+                | Feature::DockerOverTcp
+                | Feature::DockerOnUplink
+                | Feature::DockerDesktop => ensure_seed("docker"),
                 Feature::Podman => ensure_seed("podman"),
                 _ => {}
             }

@@ -15,7 +15,7 @@ use skiff_process::Silent;
 use skiff_testkit::{Cluster, Feature, Host, eventually, seconds, store};
 
 /// A host whose cache holds what the add-ons would otherwise download.
-fn host_with(features: &[Feature]) -> Host {
+pub fn host_with(features: &[Feature]) -> Host {
     store().tool("helm", None, &Silent).unwrap();
     for package in ["registry", "traefik"] {
         store().addon_image(package, &Silent).unwrap();

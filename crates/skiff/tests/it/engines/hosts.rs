@@ -29,18 +29,6 @@ fn docker_on_another_machine_with_no_shared_files_or_modules() {
 }
 
 #[test]
-#[ignore = "slow; scripts/test-long runs it"]
-fn a_snapshot_reaches_an_engine_that_shares_no_files() {
-    let host = Host::with(&[Feature::DockerOverTcp]);
-    let cluster = Cluster::create(&host, Provider::Docker, &[]);
-    cluster.kubectl(&["create", "configmap", "saved"]).ok();
-    cluster.skiff(&["snapshot", "save", "first"]).ok();
-    cluster.kubectl(&["delete", "configmap", "saved"]).ok();
-    cluster.skiff(&["snapshot", "restore", "first"]).ok();
-    cluster.kubectl(&["get", "configmap", "saved"]).ok();
-}
-
-#[test]
 fn podman_behind_a_connection_and_without_a_default_route() {
     let mut host = Host::with(&[Feature::Podman]);
     host.sh(r#"setsid podman system service --time=0 tcp://127.0.0.1:8888 >"$SANDBOX/logs/api.log" 2>&1 &"#)

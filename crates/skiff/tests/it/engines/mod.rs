@@ -1,9 +1,11 @@
 //! What is particular to Docker and Podman.
 
+mod apart;
 mod architecture;
 mod beside_kind;
 mod hosts;
 mod lasting;
+mod rootless;
 
 use skiff_testkit::{Cluster, Host, Provider, TestImage};
 

@@ -1,21 +1,17 @@
 //! An ordinary user, with no cgroups of their own.
 
-use skiff_testkit::{Feature, Host, UPLINK_ADDRESS, ensure_node_image, seconds, skiff_binary, store};
+use skiff_testkit::{Feature, Host, UPLINK_ADDRESS, seconds};
 
 #[test]
 fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
     let host = Host::with(&[Feature::Uplink]);
-    let image = ensure_node_image();
-    let cache = store().registry_cache().unwrap().with_file_name("");
     host.sh(r#"useradd --no-create-home --no-log-init --home-dir "$PWD/user" user
-        images=user/.cache/skiff/images/${1##*/}
-        mkdir -p "$images" user/bin
-        cp -a "$1"/{image.json,rootfs} "$images"; cp -a "$2/names" user/.cache/skiff/; cp "$3" user/bin/skiff
-        chown -R user: user
+        install -d -o user -g user user
         mkdir devices; mount -t tmpfs -o mode=755 tmpfs devices; mknod -m 666 devices/tun c 10 200
         mount --move devices /dev/net"#)
-        .args([&image.dir, &cache, &skiff_binary()])
         .ok();
+    super::install_for_user(&host);
+    let _profile = KernelProfile::load_if_needed(&host);
     let as_user = |script: &str| {
         let become_user = ["--reuid=user", "--regid=user", "--init-groups", "--reset-env", "sh", "-ec"];
         host.command("setpriv")
@@ -42,6 +38,27 @@ fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
     as_user("skiff stop; skiff snapshot save rootless; skiff delete cluster").ok();
     assert_eq!(as_user("ls -A ~/.local/share/skiff/clusters").ok(), "");
     host.assert_unchanged(&before);
+}
+
+/// The AppArmor profile of the user's copy of skiff. The kernel is the real machine's, so dropping this unloads it.
+struct KernelProfile<'h>(&'h Host);
+
+impl<'h> KernelProfile<'h> {
+    fn load_if_needed(host: &'h Host) -> Option<Self> {
+        skiff_diagnose::probe::apparmor::restricts_user_namespaces().then(|| {
+            let load = r#"mount -t securityfs securityfs /sys/kernel/security
+                sed "s|^profile skiff /usr/bin/skiff|profile skiff-test-${SANDBOX##*/} $PWD/user/bin/skiff|" >profile
+                apparmor_parser --replace --skip-cache profile"#;
+            host.sh(load).stdin(include_str!("../../../../../packaging/apparmor/skiff")).ok();
+            Self(host)
+        })
+    }
+}
+
+impl Drop for KernelProfile<'_> {
+    fn drop(&mut self) {
+        self.0.command("apparmor_parser").args(["--remove", "profile"]).run();
+    }
 }
 
 const OTHER_USER: &str = r#"{"spec": {"securityContext": {"runAsUser": 1234}}}"#;
