@@ -2,7 +2,7 @@
 ARG NODE_IMAGE
 FROM $NODE_IMAGE
 ADD systemd.tar /
-COPY furnish /
+COPY furnish skiff /
 RUN /furnish
 COPY rootfs /
 ENV container=docker

@@ -1,6 +1,6 @@
 //! A layer that is yet to be written. The same contents always give the same bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -81,6 +81,11 @@ impl Layer {
         self
     }
 
+    pub fn without(mut self, paths: &HashSet<PathBuf>) -> Self {
+        self.0.retain(|path, _| !paths.contains(path));
+        self
+    }
+
     fn insert(&mut self, path: &Path, entry: Entry) {
         for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
             self.0.entry(parent.to_owned()).or_insert(Entry::Directory { mode: 0o755 });
@@ -91,6 +96,7 @@ impl Layer {
     /// Makes the layer's entries under `root`, with hard links in place of copies.
     pub fn link_into(&self, root: &Path) -> Result<()> {
         fs_err::create_dir_all(root)?;
+        tree::set_mode(root, 0o755)?;
         for (path, entry) in &self.0 {
             let path = root.join(path);
             match entry {

@@ -12,7 +12,7 @@ use crate::documents::{
     CONFIG, DockerEntry, INDEX, LAYER, MANIFEST, NAME_ANNOTATION, REF_ANNOTATION, blob_path,
 };
 use crate::layer::header;
-use crate::{Descriptor, Layer, Manifest, UNPACKED_LAYERS, measure};
+use crate::{Descriptor, Layer, Manifest, UNPACKED_LAYERS, measure, tree};
 
 const BLOCK: usize = 512;
 
@@ -97,14 +97,20 @@ impl<'a> Draft<'a> {
     /// a program takes up room once, however many images and snapshots hold it.
     pub fn write_preloaded(&self, name: &str, path: &Path) -> Result<()> {
         let group = path.parent().context("the archive is in no folder")?;
-        fs_err::create_dir_all(group)?;
+        let layers = group.with_file_name(UNPACKED_LAYERS);
         for (layer, described) in self.layers.iter().zip(&self.manifest.layers) {
-            let tree = group.with_file_name(UNPACKED_LAYERS).join(described.digest.hex());
+            let tree = layers.join(described.digest.hex());
             if !tree.exists() {
                 layer.link_into(&tree)?;
             }
         }
-        self.finish(&[name], LayoutWriter::new(&mut fs_err::File::create(path)?))
+        fs_err::create_dir_all(group)?;
+        self.finish(&[name], LayoutWriter::new(&mut fs_err::File::create(path)?))?;
+        // An image's identity covers these modes, so the umask has no say in them.
+        for folder in group.ancestors().take(2).chain([layers.as_path()]) {
+            tree::set_mode(folder, 0o755)?;
+        }
+        tree::set_mode(path, 0o644)
     }
 
     fn finish(&self, names: &[&str], mut layout: LayoutWriter<'_>) -> Result<()> {

@@ -23,6 +23,8 @@ pub struct Stack {
     pub kubeadm_api: String,
     /// The `version` of the config of containerd 2.
     pub containerd_config: i64,
+    /// The tag of the pause image that kubeadm asks for.
+    pub pause: String,
     /// The `kindest/node` images, newest first. Each holds amd64 and arm64.
     pub published: Vec<Published>,
     /// The conda-forge packages of `version`, by architecture.

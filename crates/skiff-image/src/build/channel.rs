@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::variable;
 
-const CHANNEL: &str = "conda-forge";
+pub const CHANNEL: &str = "conda-forge";
 
 /// The channel's address: from skiff's variable, conda's variables, conda's files or conda's default.
 pub fn url() -> String {

@@ -1,39 +1,57 @@
 //! Fetching and unpacking pinned conda-forge packages.
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use skiff_process::Reporter;
+use skiff_oci::download::{Downloader, Expected};
+use skiff_oci::http::{Route, parse_url};
+use skiff_oci::{Digest, decompressed, tree};
 
+use super::job::{Job, url_below};
 use super::pins::{Package, SUBDIR};
-use super::{Job, channel};
-use crate::oci::decompressed;
-use crate::{Digest, tree};
+use super::{channel, inventory};
 
-/// Puts the programs of `package` whose file names are `wanted` into the folder `to`.
-pub fn unpack(job: &Job<'_>, package: &Package, wanted: &dyn Fn(&str) -> bool, to: &Path) -> Result<()> {
-    let file = fetch(job, package)?;
-    job.detail(&format!("unpacking {}", package.file));
-    let unpacked = if package.file.ends_with(".conda") {
-        let mut zip = zip::ZipArchive::new(file)?;
-        let payload = format!("pkg-{}.tar.zst", package.file.trim_end_matches(".conda"));
-        extract(job, zip.by_name(&payload)?, &|path| is_program(path, wanted), to)
-    } else {
-        extract(job, file, &|path| is_program(path, wanted), to)
+/// Several times the size of the largest pinned package.
+const LIMIT: u64 = 1 << 30;
+
+/// Puts those of `programs` that `package` has into the folder `to`.
+pub async fn install(
+    job: &Job<'_>,
+    package: Package,
+    programs: &[&str],
+    to: &Path,
+) -> Result<inventory::Entry> {
+    let digest = Digest::from_hex(package.sha256)?;
+    let download = async {
+        let url = url_below(&parse_url(&channel::url())?, &format!("{SUBDIR}/{}", package.file));
+        let expected = Expected { digest: Some(&digest), limit: LIMIT };
+        job.download(&Downloader::new(&Route::Environment)?, &url, expected).await
     };
-    unpacked.with_context(|| format!("cannot unpack {}", package.file))
-}
-
-fn is_program(path: &Path, wanted: &dyn Fn(&str) -> bool) -> bool {
-    path.starts_with("bin") && path.file_name().is_some_and(|name| wanted(&name.to_string_lossy()))
+    let bytes = download.await.context(
+        "cannot fetch conda-forge's packages (check the network and HTTPS_PROXY, or set SKIFF_CONDA_MIRROR)",
+    )?;
+    let (paths, to): (Vec<_>, _) =
+        (programs.iter().map(|it| Path::new("bin").join(it)).collect(), to.to_owned());
+    let unpack = move || {
+        let wanted = |path: &Path| paths.iter().any(|it| it == path);
+        match package.file.strip_suffix(".conda") {
+            Some(stem) => {
+                let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
+                extract(zip.by_name(&format!("pkg-{stem}.tar.zst"))?, &wanted, &to)
+            }
+            None => extract(bytes.as_slice(), &wanted, &to),
+        }
+    };
+    job.compute(unpack).await.with_context(|| format!("cannot unpack {}", package.file))?;
+    let (name, version) = (package.name().to_owned(), package.version().to_owned());
+    Ok(inventory::Entry { name, version, source: channel::CHANNEL.to_owned(), digest })
 }
 
 /// Puts the `wanted` files of a tar, compressed or not, side by side into the folder `to`, as programs.
-pub fn extract(job: &Job<'_>, tar: impl Read, wanted: &dyn Fn(&Path) -> bool, to: &Path) -> Result<()> {
+pub fn extract(tar: impl Read, wanted: &dyn Fn(&Path) -> bool, to: &Path) -> Result<()> {
     let mut tar = tar::Archive::new(decompressed(tar)?);
     for entry in tar.entries()? {
-        job.proceed()?;
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
         if let Some(name) =
@@ -46,25 +64,6 @@ pub fn extract(job: &Job<'_>, tar: impl Read, wanted: &dyn Fn(&Path) -> bool, to
         }
     }
     // The compression's checksum comes last.
-    Ok(io::copy(&mut tar.into_inner(), &mut io::sink()).map(drop)?)
-}
-
-/// Drops downloads that have served their purpose.
-pub fn forget(job: &Job<'_>, packages: &[&Package]) -> Result<()> {
-    let downloads = job.store.folder("downloads")?;
-    packages.iter().try_for_each(|package| tree::remove(&downloads.join(package.file)))
-}
-
-/// The package, checked against its pin: from an earlier download, else from the channel.
-fn fetch(job: &Job<'_>, package: &Package) -> Result<fs_err::File> {
-    let digest: Digest = format!("sha256:{}", package.sha256).parse()?;
-    let kept = job.store.folder("downloads")?.join(package.file);
-    let url = format!("{}/{SUBDIR}/{}", channel::url().trim_end_matches('/'), package.file);
-    let partial = job.work.path().join(package.file);
-    crate::download_file(&url, Some(&digest), &partial, job).with_context(|| {
-        format!("cannot get {} (check the network and HTTPS_PROXY, or set SKIFF_CONDA_MIRROR)", package.file)
-    })?;
-    let file = fs_err::File::open(&partial)?;
-    fs_err::rename(&partial, &kept)?;
-    Ok(file)
+    io::copy(&mut tar.into_inner(), &mut io::sink())?;
+    Ok(())
 }

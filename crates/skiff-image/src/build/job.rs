@@ -1,95 +1,66 @@
-//! What the parts of one build share.
+//! What the parts of one build share: a limit on downloads and on threads, and a line of progress.
+//!
+//! A build runs on one thread, which downloads and checks packages. Each package is unpacked on another thread as
+//! soon as it has passed its check.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::num::NonZero;
 
 use anyhow::Result;
+use skiff_oci::download::{Downloader, Expected};
+use skiff_oci::http::block_on;
 use skiff_process::Reporter;
+use tokio::sync::Semaphore;
+use url::Url;
 
-use crate::store::{Store, Work};
-use skiff_process::{LONG, Runner, SHORT};
+use crate::download::progress;
+
+const DOWNLOADS_AT_ONCE: usize = 8;
 
 pub struct Job<'a> {
-    pub store: &'a Store,
-    pub work: &'a Work,
-    reporter: &'a dyn Reporter,
-    abandoned: AtomicBool,
+    pub reporter: &'a dyn Reporter,
+    pub progress: Box<dyn Fn(u64) + 'a>,
+    downloads: Semaphore,
+    threads: Semaphore,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(store: &'a Store, work: &'a Work, reporter: &'a dyn Reporter) -> Self {
-        Self { store, work, reporter, abandoned: AtomicBool::new(false) }
+    /// Blocks until `work` is done or the user interrupts.
+    pub fn run<T>(reporter: &'a dyn Reporter, work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
+        let job = Self {
+            reporter,
+            progress: Box::new(progress("packages", reporter)),
+            downloads: Semaphore::new(DOWNLOADS_AT_ONCE),
+            threads: Semaphore::new(std::thread::available_parallelism().map_or(2, NonZero::get)),
+        };
+        block_on(reporter, work(&job))
     }
 
-    /// Fails once there is no point in going on.
-    pub fn proceed(&self) -> Result<()> {
-        self.check_interrupt()?;
-        Ok(())
-    }
-
-    /// A folder that goes away with the job.
-    pub fn scratch(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.work.path().join(name);
-        fs_err::create_dir_all(&folder)?;
-        Ok(folder)
-    }
-
-    pub fn run(&self, command: &mut Command) -> Result<()> {
-        Runner::new(self, LONG).run(command)
-    }
-
-    pub fn output(&self, command: &mut Command) -> Result<String> {
-        Runner::new(self, SHORT).output(command)
-    }
-
-    /// Runs two parts at once. The first to fail stops the other, and its error is the result.
-    pub fn both<A, B: Send>(
+    /// The contents of `url`. They stay in memory, so a failed build leaves no download behind.
+    pub async fn download(
         &self,
-        here: impl FnOnce() -> Result<A>,
-        beside: impl FnOnce() -> Result<B> + Send,
-    ) -> Result<(A, B)> {
-        let fails_first = |failed: bool| failed && !self.abandoned.swap(true, Ordering::SeqCst);
-        std::thread::scope(|scope| {
-            let thread = scope.spawn(|| beside().inspect_err(|_| _ = fails_first(true)));
-            let ours = here();
-            let ours_first = fails_first(ours.is_err());
-            let theirs = skiff_process::parallel::join(thread);
-            match theirs {
-                Err(error) if !ours_first => Err(error),
-                theirs => Ok((ours?, theirs?)),
-            }
-        })
+        downloader: &Downloader,
+        url: &Url,
+        expected: Expected<'_>,
+    ) -> Result<Vec<u8>> {
+        let _turn = self.downloads.acquire().await?;
+        let mut bytes = Vec::new();
+        downloader.fetch(url, expected, &mut bytes, &self.progress).await?;
+        Ok(bytes)
+    }
+
+    /// Runs `work` on another thread, once a processor is free.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.threads.acquire().await?;
+        tokio::task::spawn_blocking(work).await?
     }
 }
 
-/// The user's reporter, except that a failed part interrupts the others too.
-impl Reporter for Job<'_> {
-    fn begin(&self, step: &str) {
-        self.reporter.begin(step);
-    }
-
-    fn detail(&self, text: &str) {
-        self.reporter.detail(text);
-    }
-
-    fn end(&self, succeeded: bool) {
-        self.reporter.end(succeeded);
-    }
-
-    fn note(&self, text: &str) {
-        self.reporter.note(text);
-    }
-
-    fn warn(&self, text: &str) {
-        self.reporter.warn(text);
-    }
-
-    fn debug(&self, level: u8, text: &str) {
-        self.reporter.debug(level, text);
-    }
-
-    fn interrupted(&self) -> bool {
-        self.reporter.interrupted() || self.abandoned.load(Ordering::SeqCst)
-    }
+/// The address of `path` below `folder`.
+pub fn url_below(folder: &Url, path: &str) -> Url {
+    let mut url = folder.clone();
+    url.set_path(&format!("{}/{path}", folder.path().trim_end_matches('/')));
+    url
 }

@@ -1,37 +1,43 @@
-//! Making node images, add-on images and the host's tools out of packages.
+//! Assembling node images, add-on images and the host's tools out of packages.
 
-mod apt;
+mod addons;
+mod base;
 mod channel;
 mod conda;
 mod debian;
-mod extras;
+mod host_tools;
+mod inventory;
 mod job;
 mod pack;
 mod pins;
 mod source;
 mod system;
+mod tools_layer;
 mod userland;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use skiff_oci::{Digest, Layer, Reference, measure, tree};
 use skiff_process::{Reporter, step};
-use skiff_spec::layout;
+use skiff_spec::stack::{self, Stack};
 
-pub use self::extras::{ADDON_IMAGES, addon_image_name};
+pub use self::addons::{ADDON_IMAGES, addon_image_name, published_addon_image};
+pub use self::base::Base;
+use self::base::BaseState;
+pub use self::inventory::PATH as INVENTORY;
 use self::job::Job;
-use self::pack::Packer;
 pub use self::pins::{DEFAULT_KUBERNETES_VERSION, Release};
 pub use self::source::Source;
+pub use self::system::link_programs;
 use self::system::{SERVERS, SystemImages};
-use crate::Reference;
+pub use self::tools_layer::{MARKS_OF_TOOLS, TOOLS_DIR};
 use crate::failure::explained;
-use crate::oci::Layer;
-use crate::oci::measure;
 use crate::store::{self, Image, Record, Store, Work};
 
 /// Raised whenever the same packages would give a different image, so that cached ones are built again.
-const RECIPE: u32 = 3;
+pub const RECIPE: u32 = 4;
 
 pub const SEARCH_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -46,48 +52,47 @@ pub fn node_image_name(kubernetes_version: &str) -> String {
     format!("localhost/skiff/node:{}", tag(kubernetes_version))
 }
 
-fn kubernetes_programs() -> impl Iterator<Item = &'static str> {
-    NODE_PROGRAMS.into_iter().chain(SERVERS).chain(["kube-proxy"])
+fn kubernetes_programs() -> Vec<&'static str> {
+    [NODE_PROGRAMS.as_slice(), &SERVERS, &["kube-proxy"]].concat()
 }
 
-/// Fails, with the reason, where this host cannot build images for `architecture`.
+/// Fails unless skiff can assemble a base for `architecture`.
 pub fn ensure_buildable(architecture: &str) -> Result<()> {
-    ensure!(architecture == pins::ARCHITECTURE, "skiff has no packages for {architecture}");
-    ensure!(apt::is_present(), "building an image takes apt and dpkg, which this host lacks");
+    ensure!(
+        ["amd64", "arm64"].contains(&architecture),
+        "skiff builds images for amd64 and arm64, not for {architecture}"
+    );
     Ok(())
+}
+
+/// Kubernetes' programs, once they are in a folder.
+struct Kubernetes {
+    version: String,
+    packages: Vec<inventory::Entry>,
 }
 
 impl Store {
     /// skiff's node image for this machine: cached, or else built.
     pub fn node_image(&self, kubernetes_version: Option<&str>, reporter: &dyn Reporter) -> Result<Image> {
-        self.node_image_for(kubernetes_version, crate::host_architecture(), reporter)
+        self.node_image_of(Release::named(kubernetes_version, crate::host_architecture())?, reporter)
     }
 
-    /// skiff's node image for `architecture`: cached, or else built.
-    pub fn node_image_for(
-        &self,
-        kubernetes_version: Option<&str>,
-        architecture: &str,
-        reporter: &dyn Reporter,
-    ) -> Result<Image> {
-        let release = Release::named(kubernetes_version)?;
-        let name = node_image_name(release.version);
-        if let Some(image) = self.built(release, architecture)? {
+    pub(crate) fn node_image_of(&self, release: Release, reporter: &dyn Reporter) -> Result<Image> {
+        let (name, architecture) = (node_image_name(release.version), pins::ARCHITECTURE);
+        let cached = || anyhow::Ok(self.by_name(&name, architecture)?.filter(|it| it.recipe >= Some(RECIPE)));
+        if let Some(image) = cached()? {
             return Ok(image);
         }
-        let work = self.begin_build(&name, architecture, reporter)?;
-        if let Some(image) = self.built(release, architecture)? {
+        let work = Work::begin(self, &store::key(&name, architecture), &name, reporter)?;
+        if let Some(image) = cached()? {
             return Ok(image);
         }
-        let job = Job::new(self, &work, reporter);
-        let packages = [&release.client, &release.node, &release.server];
-        let image = build_as_step(&job, &name, architecture, |programs| {
-            let wanted = |name: &str| kubernetes_programs().any(|program| program == name);
-            packages.iter().try_for_each(|package| conda::unpack(&job, package, &wanted, programs))?;
-            Ok(release.version.to_owned())
-        })?;
-        conda::forget(&job, &packages)?;
-        Ok(image)
+        self.build(&work, &name, architecture, reporter, async |job, folder| {
+            let programs = kubernetes_programs();
+            let installs = [release.server, release.node, release.client]
+                .map(|it| conda::install(job, it, &programs, folder));
+            Ok(Kubernetes { version: release.version.to_owned(), packages: try_join_all(installs).await? })
+        })
     }
 
     /// Builds a node image called `name` around the Kubernetes programs in `source`.
@@ -99,82 +104,123 @@ impl Store {
         reporter: &dyn Reporter,
     ) -> Result<Image> {
         let name = name.to_string();
-        let work = self.begin_build(&name, architecture, reporter)?;
-        let job = Job::new(self, &work, reporter);
-        build_as_step(&job, &name, architecture, |programs| source.provide(&job, architecture, programs))
+        let work = Work::begin(self, &store::key(&name, architecture), &name, reporter)?;
+        self.build(&work, &name, architecture, reporter, async |job, folder| {
+            Ok(Kubernetes { version: source.provide(job, architecture, folder).await?, packages: Vec::new() })
+        })
     }
 
-    /// The cached image of `release`, unless an older recipe made it.
-    pub(crate) fn built(&self, release: Release, architecture: &str) -> Result<Option<Image>> {
-        let cached = self.by_name(&node_image_name(release.version), architecture)?;
-        Ok(cached.filter(|image| image.recipe >= Some(RECIPE)))
+    /// Builds and caches a node image. `fetch_kubernetes` fills a folder while the base's packages arrive.
+    fn build(
+        &self,
+        work: &Work,
+        name: &str,
+        architecture: &str,
+        reporter: &dyn Reporter,
+        fetch_kubernetes: impl AsyncFnOnce(&Job<'_>, &Path) -> Result<Kubernetes>,
+    ) -> Result<Image> {
+        let state = self.begin_base(architecture, reporter)?;
+        let built = step(reporter, &format!("Building the node image {name}"), || {
+            let programs = userland::make_directory(work.path(), "programs")?;
+            let (kubernetes, base) = match state {
+                BaseState::Cached(base) => {
+                    (Job::run(reporter, async |job| fetch_kubernetes(job, &programs).await)?, base)
+                }
+                BaseState::Missing(assembly) => {
+                    let both = async |job: &Job<'_>| {
+                        futures::try_join!(assembly.fetch(job), fetch_kubernetes(job, &programs))
+                    };
+                    let (unpacked, kubernetes) = Job::run(reporter, both)?;
+                    (kubernetes, assembly.finish(unpacked, reporter)?)
+                }
+            };
+            reporter.detail("adding Kubernetes");
+            stack::note_if_unknown(&kubernetes.version).iter().for_each(|note| reporter.note(note));
+            let id = work.flush_during(|| {
+                add_kubernetes(&base, &kubernetes, &programs, architecture, &work.rootfs()?)
+            })?;
+            reporter.check_interrupt()?;
+            let record = Record {
+                name: name.to_owned(),
+                id: id.hex().to_owned(),
+                kubernetes_version: kubernetes.version,
+                architecture: architecture.to_owned(),
+                recipe: Some(RECIPE),
+            };
+            self.commit(work, &record)
+        });
+        built.map_err(|error| explained(&format!("cannot build {name}"), error))
     }
 
-    fn begin_build(&self, name: &str, architecture: &str, reporter: &dyn Reporter) -> Result<Work> {
-        ensure_buildable(architecture).with_context(|| {
-            format!("cannot build {name}; name a published node image with `create cluster --image`")
-        })?;
-        Work::begin(self, &store::key(name, architecture), name, reporter)
+    /// The cached `folder/file`. If there is none, `make` produces it in the scratch folder that it is given.
+    fn make_once(
+        &self,
+        folder: &str,
+        file: &str,
+        doing: &str,
+        reporter: &dyn Reporter,
+        make: impl AsyncFnOnce(&Job<'_>, &Path) -> Result<PathBuf>,
+    ) -> Result<PathBuf> {
+        let path = self.folder(folder)?.join(file);
+        if path.exists() {
+            return Ok(path);
+        }
+        let work = Work::begin(self, file, file, reporter)?;
+        if !path.exists() {
+            let made = step(reporter, doing, || Job::run(reporter, async |job| make(job, work.path()).await));
+            let made = made.map_err(|error| explained(&format!("cannot make {file}"), error))?;
+            work.flush()?;
+            fs_err::rename(made, &path)?;
+        }
+        Ok(path)
     }
 }
 
-fn build_as_step(
-    job: &Job<'_>,
-    name: &str,
+/// Fills `root` with `base` and the `programs` of Kubernetes, and returns the digest of the whole.
+fn add_kubernetes(
+    base: &Base,
+    kubernetes: &Kubernetes,
+    programs: &Path,
     architecture: &str,
-    kubernetes: impl FnOnce(&Path) -> Result<String>,
-) -> Result<Image> {
-    step(job, &format!("Building the node image {name}"), || build(job, name, architecture, kubernetes))
-        .map_err(|error| explained(&format!("cannot build {name}"), error))
-}
+    root: &Path,
+) -> Result<Digest> {
+    Layer::of_tree(&base.rootfs)?.link_into(root)?;
+    let minor = stack::minor_of(&kubernetes.version).context("the version is none of Kubernetes 1")?;
+    let images = SystemImages::new(root, architecture)?;
+    let mut archives = images.kubernetes(programs, &tag(&kubernetes.version))?;
+    archives.push(images.pause(&Stack::nearest(minor).pause)?);
 
-/// Builds and caches a node image. `kubernetes` puts Kubernetes' programs into a folder and tells their version.
-fn build(
-    job: &Job<'_>,
-    name: &str,
-    architecture: &str,
-    kubernetes: impl FnOnce(&Path) -> Result<String>,
-) -> Result<Image> {
-    let root = job.work.rootfs()?;
-    let programs = job.scratch("programs")?;
-    let packages: Vec<_> =
-        userland::NODE_PACKAGES.split_whitespace().chain(userland::IMAGE_PACKAGES).collect();
-    let from_conda = || {
-        let version = kubernetes(&programs)?;
-        conda::unpack(job, &pins::COREDNS, &|name| name == "coredns", &programs)?;
-        job.detail("fetching and unpacking Debian's packages");
-        Ok(version)
-    };
-    let (version, extracted) =
-        job.both(from_conda, || debian::extract(job, architecture, &packages, &root))?;
-
-    userland::trust_roots(&root)?;
-    userland::normalize(&root)?;
-    skiff_spec::stack::note_if_unknown(&version).iter().for_each(|note| job.note(note));
-    let pause_tag = system::pause_tag(job, &programs, &version, architecture)?;
-    let packer = Packer::new(&root, architecture)?;
-    SystemImages { job, packer, root: &root, programs: &programs, kubernetes_tag: tag(&version), pause_tag }
-        .write(&extracted)?;
-
-    userland::configure(&root, &extracted, &version)?;
+    let mut added = Layer::default();
     for program in NODE_PROGRAMS {
-        fs_err::rename(programs.join(program), root.join("usr/bin").join(program))?;
+        added.mirror(Path::new("usr/bin").join(program), &programs.join(program))?;
     }
-    fs_err::rename(root.join("usr/lib/cni"), userland::make_directory(&root, layout::CNI_BIN_DIR)?)?;
-    userland::normalize(&root)?;
-    crate::tree::remove(&programs)?;
+    added.text("kind/version", &kubernetes.version);
+    added.text(
+        inventory::PATH,
+        &inventory::encode([inventory::read(root)?, kubernetes.packages.clone()].concat())?,
+    );
+    // This is a link to the base's file, which must stay as it is.
+    tree::remove(&root.join(inventory::PATH))?;
+    added.link_into(root)?;
 
-    job.detail("saving the image");
-    let (digest, _) = measure(Layer::of_tree(&root)?.into_tar())?;
-    job.proceed()?;
-    let record = Record {
-        name: name.to_owned(),
-        id: digest.hex().to_owned(),
-        kubernetes_version: version,
-        architecture: architecture.to_owned(),
-        recipe: Some(RECIPE),
-    };
-    let image = job.store.commit(job.work, &record)?;
-    conda::forget(job, &[&pins::COREDNS])?;
-    Ok(image)
+    // The archives hold the digests of their layers, so no program is hashed twice.
+    for archive in &archives {
+        added.mirror(archive.strip_prefix(root)?, archive)?;
+    }
+    Ok(Digest::of(format!("{} {}", base.id, measure(added.into_tar())?.0).as_bytes()))
+}
+
+/// Fills `root` with a small Debian system that has `packages`.
+async fn debian_tree(
+    job: &Job<'_>,
+    architecture: &str,
+    packages: &[&str],
+    root: &Path,
+) -> Result<Vec<inventory::Entry>> {
+    ensure_buildable(architecture)?;
+    let names = [&["base-files", "mawk", "ca-certificates"], packages].concat();
+    let installed = debian::install(job, architecture, &names, root, userland::is_wanted).await?;
+    userland::trust_roots(root)?;
+    userland::normalize(root)?;
+    Ok(installed.packages.iter().map(debian::Package::entry).collect())
 }

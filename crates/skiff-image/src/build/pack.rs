@@ -37,14 +37,14 @@ pub struct Packer<'a> {
     /// Debian's folder for this architecture's libraries, relative to the root.
     pub libraries: PathBuf,
     /// The layer that images with a C library share.
-    base: Layer,
+    pub base: Layer,
 }
 
 impl<'a> Packer<'a> {
     pub fn new(root: &'a Path, architecture: &'a str) -> Result<Self> {
-        let mut folders = fs_err::read_dir(root.join("usr/lib"))?.flatten();
-        let folder = folders.find(|folder| folder.path().join("libc.so.6").exists());
-        let libraries = Path::new("usr/lib").join(folder.context("Debian's libc6 is missing")?.file_name());
+        let folder =
+            tree::children(&root.join("usr/lib"))?.into_iter().find(|it| it.join("libc.so.6").exists());
+        let libraries = folder.context("Debian's libc6 is missing")?.strip_prefix(root)?.to_owned();
         let mut packer = Self { root, architecture, libraries, base: Layer::default() };
         let mut base = skeleton();
         for merged in ["bin", "sbin", "lib"] {
@@ -79,14 +79,15 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
-    /// Writes an archive of `layer` on top of the shared base.
-    pub fn write(&self, name: &str, runtime: Value, layer: Layer, to: &Path) -> Result<()> {
-        self.write_layers(name, runtime, &[&self.base, &layer.above(&self.base)], to)
+    /// Writes a whole archive of `layer` on top of the shared base.
+    pub fn write_whole(&self, name: &str, runtime: Value, layer: Layer, to: &Path) -> Result<()> {
+        self.draft(runtime, &[&self.base, &layer.above(&self.base)])?
+            .write(&[name], &mut fs_err::File::create(to)?)
     }
 
-    pub fn write_layers(&self, name: &str, mut runtime: Value, layers: &[&Layer], to: &Path) -> Result<()> {
+    pub fn draft<'l>(&self, mut runtime: Value, layers: &'l [&'l Layer]) -> Result<Draft<'l>> {
         runtime["Env"] = json!([SEARCH_PATH]);
-        Draft::new(self.architecture, &runtime, layers)?.write(&[name], &mut fs_err::File::create(to)?)
+        Draft::new(self.architecture, &runtime, layers)
     }
 }
 
@@ -102,7 +103,7 @@ fn dependencies(file: &Path) -> Result<Vec<String>> {
     };
     let mut needed = Vec::new();
     if let Some(loader) = loader {
-        needed.push(String::from_utf8_lossy(elf.segment_data(&loader)?).trim_end_matches('\0').to_owned());
+        needed.push(str::from_utf8(elf.segment_data(&loader)?)?.trim_end_matches('\0').to_owned());
     }
     let table = DynamicTable::new(elf.ehdr.endianness, elf.ehdr.class, elf.segment_data(&dynamic)?);
     let libraries = table.iter().filter(|entry| entry.d_tag == abi::DT_NEEDED);

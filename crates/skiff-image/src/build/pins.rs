@@ -1,7 +1,7 @@
 //! The conda-forge packages that skiff uses, pinned by file name and SHA-256. Those of Kubernetes
 //! are in the stacks.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use skiff_spec::stack::{self, Stack};
 
 pub const DEFAULT_KUBERNETES_VERSION: &str = stack::DEFAULT_VERSION;
@@ -17,6 +17,11 @@ pub struct Package {
 }
 
 impl Package {
+    /// The start of `name-version-build.conda`.
+    pub fn name(&self) -> &'static str {
+        self.file.rsplitn(3, '-').last().unwrap_or_default()
+    }
+
     /// The middle of `name-version-build.conda`.
     pub fn version(&self) -> &'static str {
         self.file.rsplit('-').nth(1).unwrap_or_default()
@@ -26,6 +31,10 @@ impl Package {
 pub const COREDNS: Package = Package {
     file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
     sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+};
+pub const TRAEFIK: Package = Package {
+    file: "traefik-3.7.1-h1266ff2_0.conda",
+    sha256: "3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a",
 };
 pub const HELM: Package = Package {
     file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
@@ -43,7 +52,7 @@ pub struct Release {
 
 impl Release {
     /// Newest first, one for each minor version.
-    pub fn all() -> impl Iterator<Item = Self> {
+    fn all() -> impl Iterator<Item = Self> {
         let pinned =
             |package: &'static stack::Package| Package { file: &package.file, sha256: &package.sha256 };
         Stack::all().iter().filter_map(move |stack| {
@@ -58,7 +67,8 @@ impl Release {
     }
 
     /// The release called `1.34.3`, `v1.34.3` or `1.34`; the default one for none.
-    pub fn named(version: Option<&str>) -> Result<Self> {
+    pub fn named(version: Option<&str>, architecture: &str) -> Result<Self> {
+        ensure!(architecture == ARCHITECTURE, "there are no packages of Kubernetes for {architecture}");
         let exact = stack::exact_version(version)?;
         Self::all().find(|release| release.version == exact).with_context(|| {
             let known: Vec<_> = Self::all().map(|release| release.version).collect();
@@ -67,8 +77,10 @@ impl Release {
     }
 
     /// The release with the same minor version as `version`.
-    pub fn of_same_minor(version: &str) -> Option<Self> {
-        Self::all().find(|release| stack::minor_of(release.version) == stack::minor_of(version))
+    pub fn of_same_minor(version: &str, architecture: &str) -> Option<Self> {
+        Self::all().find(|it| {
+            architecture == ARCHITECTURE && stack::minor_of(it.version) == stack::minor_of(version)
+        })
     }
 
     /// The release whose minor version is nearest to that of `version`.
@@ -85,11 +97,11 @@ mod tests {
 
     #[test]
     fn only_the_pinned_patch_has_packages() {
-        assert_eq!(Release::named(Some("1.33")).unwrap().version, "v1.33.4");
-        let error = Release::named(Some("1.33.5")).err().unwrap().to_string();
+        assert_eq!(Release::named(Some("1.33"), "amd64").unwrap().version, "v1.33.4");
+        let error = Release::named(Some("1.33.5"), "amd64").err().unwrap().to_string();
         assert!(error.contains("v1.34.3, v1.33.4"), "{error}");
-        assert_eq!(Release::of_same_minor("v1.32.0-rc.1").unwrap().version, "v1.32.3");
-        assert!(Release::of_same_minor("latest").is_none());
+        assert_eq!(Release::of_same_minor("v1.32.0-rc.1", "amd64").unwrap().version, "v1.32.3");
+        assert!(Release::of_same_minor("latest", "amd64").is_none());
         assert_eq!(Release::nearest("v1.27.0").unwrap().version, "v1.31.4");
     }
 }

@@ -1,75 +1,87 @@
 //! The images that a cluster needs before it can pull any.
 
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::json;
-use skiff_process::Reporter;
+use serde_json::{Value, json};
+use skiff_oci::{Layer, UNPACKED_LAYERS, tree};
+use skiff_process::parallel::map_in_parallel;
 use skiff_spec::layout;
+use walkdir::WalkDir;
 
-use super::debian::{Control, upstream_version};
+use super::base::IMAGE_PROGRAMS;
+use super::debian::Installed;
 use super::pack::{Packer, skeleton};
-use super::{Job, pins, userland};
-use crate::oci::Layer;
+use super::{pins, userland};
 
 pub const SERVERS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 const ALL: &str = "all";
 const CONTROL_PLANE: &str = "control-plane";
-/// For a build whose kubeadm this machine cannot run.
-const PAUSE_TAG: &str = "3.10.1";
 
 /// What kube-proxy runs and reads, besides iptables' extensions.
 const PROXY_FILES: &str = "usr/sbin/xtables-nft-multi usr/sbin/xtables-legacy-multi usr/sbin/nft \
     usr/sbin/conntrack usr/sbin/ipset usr/bin/sh etc/protocols etc/services";
 
 pub struct SystemImages<'a> {
-    pub job: &'a Job<'a>,
-    pub packer: Packer<'a>,
+    packer: Packer<'a>,
     /// The node's tree, which provides Debian's programs and receives the archives.
-    pub root: &'a Path,
-    /// Holds Kubernetes' programs and CoreDNS.
-    pub programs: &'a Path,
-    pub kubernetes_tag: String,
-    pub pause_tag: String,
+    root: &'a Path,
 }
 
-/// The tag of the pause image that the kubeadm in `programs` asks for.
-pub fn pause_tag(job: &Job<'_>, programs: &Path, version: &str, architecture: &str) -> Result<String> {
-    if architecture != crate::host_architecture() {
-        return Ok(PAUSE_TAG.to_owned());
-    }
-    let mut kubeadm = Command::new(programs.join("kubeadm"));
-    let images = job.output(kubeadm.args(["config", "images", "list", "--kubernetes-version", version]))?;
-    let tag = images.lines().find_map(|image| Some(image.split_once("/pause:")?.1.to_owned()));
-    tag.with_context(|| format!("kubeadm lists no pause image, only {images:?}"))
+fn archives_in(root: &Path) -> PathBuf {
+    root.join(layout::IMAGE_ARCHIVES.trim_start_matches('/'))
 }
 
-impl SystemImages<'_> {
-    pub fn write(&self, extracted: &[Control]) -> Result<()> {
-        for server in SERVERS {
-            self.kubernetes(CONTROL_PLANE, server, Layer::default())?;
-        }
-        self.kubernetes(ALL, "kube-proxy", self.proxy_tools()?)?;
-        self.etcd(upstream_version(extracted, "etcd-server")?)?;
-        self.coredns()?;
-        self.pause()?;
-        self.busybox()
+impl<'a> SystemImages<'a> {
+    pub fn new(root: &'a Path, architecture: &'a str) -> Result<Self> {
+        Ok(Self { packer: Packer::new(root, architecture)?, root })
     }
 
-    /// The name of an image, and the path of its archive.
-    fn begin(&self, group: &str, image: &str, tag: &str) -> Result<(String, PathBuf)> {
-        self.job.proceed()?;
-        self.job.detail(&format!("packing {image}"));
-        let folder = userland::make_directory(self.root, &format!("{}/{group}", layout::IMAGE_ARCHIVES))?;
-        Ok((format!("localhost/skiff/{image}:{tag}"), folder.join(format!("{image}.tar"))))
+    pub fn folder(&self) -> PathBuf {
+        archives_in(self.root)
     }
 
-    fn kubernetes(&self, group: &str, program: &str, mut layer: Layer) -> Result<()> {
-        let (name, archive) = self.begin(group, program, &self.kubernetes_tag)?;
-        self.packer.place(&mut layer, format!("usr/local/bin/{program}"), &self.programs.join(program))?;
-        self.packer.write(&name, json!({ "Cmd": [program] }), layer, &archive)
+    /// Writes `<group>/<image>.tar`, and returns its path.
+    fn write(
+        &self,
+        group: &Path,
+        image: &str,
+        tag: &str,
+        runtime: Value,
+        layers: &[&Layer],
+    ) -> Result<PathBuf> {
+        let archive = group.join(format!("{image}.tar"));
+        self.packer
+            .draft(runtime, layers)?
+            .write_preloaded(&format!("localhost/skiff/{image}:{tag}"), &archive)?;
+        Ok(archive)
+    }
+
+    fn write_on_base(
+        &self,
+        group: &str,
+        image: &str,
+        tag: &str,
+        runtime: Value,
+        layer: Layer,
+    ) -> Result<PathBuf> {
+        let base = &self.packer.base;
+        self.write(&self.folder().join(group), image, tag, runtime, &[base, &layer.above(base)])
+    }
+
+    /// The images of the servers and of kube-proxy, whose programs are in the folder `programs`.
+    pub fn kubernetes(&self, programs: &Path, tag: &str) -> Result<Vec<PathBuf>> {
+        let servers = SERVERS.map(|server| (CONTROL_PLANE, server, Layer::default()));
+        map_in_parallel(
+            servers.into_iter().chain([(ALL, "kube-proxy", self.proxy_tools()?)]),
+            |(group, program, mut layer)| {
+                self.packer.place(&mut layer, format!("usr/local/bin/{program}"), &programs.join(program))?;
+                self.write_on_base(group, program, tag, json!({ "Cmd": [program] }), layer)
+            },
+        )
     }
 
     fn proxy_tools(&self) -> Result<Layer> {
@@ -79,7 +91,7 @@ impl SystemImages<'_> {
         for extension in fs_err::read_dir(self.root.join(&extensions))? {
             self.packer.take(&mut layer, extensions.join(extension?.file_name()))?;
         }
-        self.script(&mut layer, "usr/sbin/iptables-wrapper", include_str!("iptables-wrapper.sh"))?;
+        layer.script("usr/sbin/iptables-wrapper", include_str!("iptables-wrapper.sh"));
         for command in userland::iptables_commands() {
             layer.link(format!("usr/sbin/{command}"), "iptables-wrapper");
             for back_end in ["nft", "legacy"] {
@@ -90,56 +102,101 @@ impl SystemImages<'_> {
         Ok(layer)
     }
 
-    fn script(&self, layer: &mut Layer, path: &str, text: &str) -> Result<()> {
-        let source = self.programs.join(path.replace('/', "-"));
-        fs_err::write(&source, text)?;
-        crate::tree::set_mode(&source, 0o755)?;
-        layer.mirror(path, &source)
-    }
-
-    fn etcd(&self, version: &str) -> Result<()> {
-        let (name, archive) = self.begin(CONTROL_PLANE, "etcd", version)?;
+    pub fn etcd(&self, installed: &Installed) -> Result<PathBuf> {
+        let package = installed.packages.iter().find(|package| package.name() == "etcd-server");
+        let version = package.context("Debian's etcd-server was not unpacked")?.upstream_version();
         let mut layer = Layer::default();
-        for program in ["etcd", "etcdctl", "etcdutl"] {
-            let source = self.root.join("usr/bin").join(program);
-            self.packer.place(&mut layer, format!("usr/local/bin/{program}"), &source)?;
+        for (folder, program) in [(IMAGE_PROGRAMS, "etcd"), ("usr/bin", "etcdctl"), ("usr/bin", "etcdutl")] {
+            self.packer.place(
+                &mut layer,
+                format!("usr/local/bin/{program}"),
+                &self.root.join(folder).join(program),
+            )?;
         }
         self.packer.take(&mut layer, "usr/bin/sh")?;
-        self.packer.write(&name, json!({ "Cmd": ["etcd"] }), layer, &archive)
+        self.write_on_base(CONTROL_PLANE, "etcd", version, json!({ "Cmd": ["etcd"] }), layer)
     }
 
     /// It runs as root, because only root keeps `NET_BIND_SERVICE` without a file capability.
-    fn coredns(&self) -> Result<()> {
-        let (name, archive) = self.begin(ALL, "coredns", &format!("v{}", pins::COREDNS.version()))?;
+    pub fn coredns(&self, program: &Path) -> Result<PathBuf> {
         let mut layer = Layer::default();
-        self.packer.place(&mut layer, "coredns", &self.programs.join("coredns"))?;
-        self.packer.write(&name, json!({ "Entrypoint": ["/coredns"] }), layer, &archive)
+        self.packer.place(&mut layer, "coredns", program)?;
+        let tag = format!("v{}", pins::COREDNS.version());
+        self.write_on_base(ALL, "coredns", &tag, json!({ "Entrypoint": ["/coredns"] }), layer)
     }
 
-    fn pause(&self) -> Result<()> {
-        let (name, archive) = self.begin(ALL, "pause", &self.pause_tag)?;
-        let mut layer = Layer::default();
-        self.packer.place(&mut layer, "lib/pause", &self.root.join("usr/bin/catatonit"))?;
-        self.packer.place(&mut layer, "lib/busybox", &self.root.join("usr/bin/busybox"))?;
-        self.script(&mut layer, "pause", include_str!("pause.sh"))?;
+    pub fn pause(&self, tag: &str) -> Result<PathBuf> {
+        let (mut layer, programs) = (Layer::default(), self.root.join(IMAGE_PROGRAMS));
+        self.packer.place(&mut layer, "lib/pause", &programs.join("catatonit"))?;
+        self.packer.place(&mut layer, "lib/busybox", &programs.join("busybox"))?;
+        layer.script("pause", include_str!("pause.sh"));
         let runtime = json!({ "Entrypoint": ["/pause"], "User": "65535:65535" });
-        self.packer.write_layers(&name, runtime, &[&layer], &archive)
+        self.write(&self.folder().join(ALL), "pause", tag, runtime, &[&layer])
     }
 
-    fn busybox(&self) -> Result<()> {
-        let (name, archive) = self.begin(ALL, "busybox", "latest")?;
-        let program = self.root.join("usr/bin/busybox");
+    /// Its archive goes under `folder`.
+    pub fn busybox(&self, program: &Path, folder: &Path) -> Result<PathBuf> {
         let mut layer = skeleton();
         for applet in
-            applets(&fs_err::read(&program)?).context("cannot find the list of applets in busybox")?
+            applets(&fs_err::read(program)?).context("cannot find the list of applets in busybox")?
         {
             layer.link(format!("bin/{applet}"), "busybox");
         }
-        self.packer.place(&mut layer, "bin/busybox", &program)?;
+        self.packer.place(&mut layer, "bin/busybox", program)?;
         layer.link("usr/bin/env", "../../bin/busybox");
         layer.directory("home", 0o755);
         layer.directory("var/www", 0o755);
-        self.packer.write_layers(&name, json!({ "Cmd": ["sh"] }), &[&layer], &archive)
+        self.write(&folder.join(ALL), "busybox", "latest", json!({ "Cmd": ["sh"] }), &[&layer])
+    }
+}
+
+/// Replaces the files that containerd has unpacked into its overlay `snapshots` with hard links to the same files in
+/// the node image `rootfs`. containerd must not be running.
+pub fn link_programs(rootfs: &Path, snapshots: &Path) -> Result<()> {
+    let layers = archives_in(rootfs).join(UNPACKED_LAYERS);
+    if !layers.is_dir() {
+        return Ok(());
+    }
+    let snapshots = tree::children(snapshots)?;
+    for layer in tree::children(&layers)? {
+        for original in WalkDir::new(&layer) {
+            let original = original?.into_path();
+            for snapshot in &snapshots {
+                let copy = snapshot.join("fs").join(original.strip_prefix(&layer)?);
+                if can_stand_for(&original, &copy)? {
+                    let link = snapshot.join("link");
+                    match fs_err::hard_link(&original, &link) {
+                        // The cache is on another mount than the cluster.
+                        Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => return Ok(()),
+                        linked => linked?,
+                    }
+                    fs_err::rename(link, copy)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether they are two files with the same owner, mode and contents.
+fn can_stand_for(original: &Path, copy: &Path) -> Result<bool> {
+    let (ours, Ok(theirs)) = (fs_err::symlink_metadata(original)?, std::fs::symlink_metadata(copy)) else {
+        return Ok(false);
+    };
+    let facts = |it: &std::fs::Metadata| (it.len(), it.mode(), it.uid(), it.gid());
+    if !ours.is_file() || facts(&ours) != facts(&theirs) || ours.ino() == theirs.ino() {
+        return Ok(false);
+    }
+    let open = |path| fs_err::File::open(path).map(|file| BufReader::with_capacity(1 << 17, file));
+    let (mut original, mut copy) = (open(original)?, open(copy)?);
+    loop {
+        let (left, right) = (original.fill_buf()?, copy.fill_buf()?);
+        let count = left.len().min(right.len());
+        if count == 0 || left[..count] != right[..count] {
+            return Ok(left.is_empty() && right.is_empty());
+        }
+        original.consume(count);
+        copy.consume(count);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Turns extracted Debian packages into a node's tree, doing what their maintainer scripts would have done.
+//! Turns unpacked Debian packages into a node's tree, doing what their maintainer scripts would have done.
 
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
@@ -7,35 +7,43 @@ use anyhow::Result;
 use skiff_spec::layout;
 use walkdir::WalkDir;
 
-use super::debian::Control;
+use super::debian::Installed;
 use crate::tree;
 
 /// Debian's essential packages, then what a node and the people who look into one need.
-pub const NODE_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash debianutils diffutils dpkg \
+const NODE_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash debianutils diffutils dpkg \
     findutils grep gzip hostname init-system-helpers libc-bin mawk ncurses-base ncurses-bin perl-base sed \
     sysvinit-utils tar util-linux \
     apt ca-certificates conntrack containerd containernetworking-plugins curl e2fsprogs etcd-client ethtool \
     fuse-overlayfs iproute2 ipset iptables jq kmod mount netbase nfs-common nftables open-iscsi passt pigz procps \
     runc systemd-standalone-sysusers systemd-standalone-tmpfiles";
 
-/// Packages that end up in system images. Of these the node keeps only `etcdutl`.
-pub const IMAGE_PACKAGES: [&str; 3] = ["busybox-static", "catatonit", "etcd-server"];
+/// Packages for the system images, which dpkg is not told about.
+const IMAGE_PACKAGES: [&str; 3] = ["busybox-static", "catatonit", "etcd-server"];
 
-/// Removed once the system images are packed. mmdebstrap's apt options can hold a proxy's password.
-const UNWANTED: &str = "dev etc/apt/apt.conf.d etc/apt/preferences.d/newer etc/apt/sources.list.d/newer.list \
-    etc/containerd etc/default/etcd etc/init.d run var/cache/apt var/lib/apt usr/bin/busybox usr/bin/catatonit \
-    usr/bin/etcd usr/lib/udev usr/libexec/podman usr/share/info usr/share/lintian usr/share/locale usr/share/man";
+#[rustfmt::skip]
+const UNWANTED: &[&str] = &[
+    // Documentation and translations.
+    "usr/share/bash-completion", "usr/share/info", "usr/share/lintian", "usr/share/locale", "usr/share/man",
+    "usr/share/zsh",
+    // A node runs no init scripts and no udev, and skiff writes containerd's config.
+    "dev", "etc/containerd", "etc/default/etcd", "etc/init.d", "run", "usr/bin/systemd-hwdb", "usr/bin/udevadm",
+    "usr/lib/systemd/systemd-udevd", "usr/lib/udev", "usr/libexec/podman",
+    // Programs for the tests of containerd and runc.
+    "usr/lib/cni/cni-bridge-fp", "usr/lib/containerd", "usr/sbin/fs-idmap", "usr/sbin/pidfd-kill", "usr/sbin/recvtty",
+    "usr/sbin/remap-rootfs", "usr/sbin/sd-helper", "usr/sbin/seccompagent",
+];
 
-/// Programs that Debian ships for the tests of containerd and runc.
-const TEST_PROGRAMS: &str = "usr/lib/cni/cni-bridge-fp usr/lib/containerd usr/sbin/fs-idmap usr/sbin/pidfd-kill \
-    usr/sbin/recvtty usr/sbin/remap-rootfs usr/sbin/sd-helper usr/sbin/seccompagent";
+const LIBRARY_FOLDERS: [&str; 2] = ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu"];
+/// iconv's tables for character sets other than Unicode's, and udev's library.
+const UNWANTED_LIBRARIES: &[&str] = &["gconv", "systemd"];
 
 /// The accounts that rpcbind and nfs-common would have added.
 const NFS_USERS: &str = "_rpc:*:100:65534::/run/rpcbind:/usr/sbin/nologin
 statd:*:101:65534::/var/lib/nfs:/usr/sbin/nologin
 ";
 
-const DIRECTORIES: &str = "dev etc/apt/apt.conf.d etc/containerd home media mnt opt proc root run/lock srv sys \
+const DIRECTORIES: &str = "dev etc/containerd home media mnt opt proc root run/lock srv sys \
     usr/lib/modules usr/local/bin usr/local/sbin usr/local/share/ca-certificates usr/share/man/man1 \
     var/cache/apt/archives/partial var/lib/apt/lists/partial var/lib/dpkg/alternatives var/lib/dpkg/updates \
     var/log";
@@ -50,6 +58,20 @@ const TEMPLATES: [(&str, &str); 5] = [
 ];
 
 pub const CA_BUNDLE: &str = "etc/ssl/certs/ca-certificates.crt";
+
+pub fn packages() -> Vec<&'static str> {
+    NODE_PACKAGES.split_whitespace().chain(IMAGE_PACKAGES).collect()
+}
+
+/// Whether a package's file at `path` is unpacked. Of the documentation, only the licences are.
+pub fn is_wanted(path: &Path) -> bool {
+    let is_under = |path: &Path, folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+    if let Ok(inside) = path.strip_prefix("usr/share/doc") {
+        return inside.iter().nth(1).is_none_or(|name| name == "copyright");
+    }
+    let mut libraries = LIBRARY_FOLDERS.iter().filter_map(|folder| path.strip_prefix(folder).ok());
+    !is_under(path, UNWANTED) && !libraries.any(|inside| is_under(inside, UNWANTED_LIBRARIES))
+}
 
 pub fn iptables_commands() -> impl Iterator<Item = String> {
     let actions = ["", "-save", "-restore"];
@@ -71,10 +93,7 @@ pub fn trust_roots(root: &Path) -> Result<()> {
     write(root, CA_BUNDLE, &bundle)
 }
 
-pub fn configure(root: &Path, extracted: &[Control], kubernetes_version: &str) -> Result<()> {
-    let mut unwanted = UNWANTED.split_whitespace().chain(TEST_PROGRAMS.split_whitespace());
-    unwanted.try_for_each(|path| tree::remove(&root.join(path)))?;
-    keep_only_licences(&root.join("usr/share/doc"))?;
+pub fn configure(root: &Path, installed: &Installed) -> Result<()> {
     for directory in DIRECTORIES.split_whitespace().chain([layout::MANIFESTS, layout::CNI_CONF_DIR]) {
         make_directory(root, directory)?;
     }
@@ -90,42 +109,22 @@ pub fn configure(root: &Path, extracted: &[Control], kubernetes_version: &str) -
         tree::remove(&root.join(&path))?;
         fs_err::os::unix::fs::symlink(target, root.join(path))?;
     }
-    // mmdebstrap copied the first two from the host.
     for path in ["etc/hostname", "etc/resolv.conf", "etc/environment", "etc/fstab"] {
         write(root, path, "")?;
     }
     write(root, "etc/hosts", "127.0.0.1 localhost\n::1 localhost\n")?;
-    write(root, "kind/version", kubernetes_version)?;
-    record_packages(root, extracted)
-}
-
-fn keep_only_licences(docs: &Path) -> Result<()> {
-    for found in WalkDir::new(docs).min_depth(2).max_depth(2) {
-        let found = found?;
-        if found.file_name() != "copyright" {
-            tree::remove(found.path())?;
-        }
-    }
-    Ok(())
+    record_packages(root, installed)
 }
 
 /// Writes dpkg's database and apt's sources, so that `apt-get install` works in a node.
-fn record_packages(root: &Path, extracted: &[Control]) -> Result<()> {
+fn record_packages(root: &Path, installed: &Installed) -> Result<()> {
     let mut status = String::new();
-    for control in extracted.iter().filter(|control| !IMAGE_PACKAGES.contains(&control.field("Package"))) {
-        status += &format!("{}\nStatus: install ok installed\n\n", control.0.trim_end());
-        write(root, &format!("var/lib/dpkg/info/{}.list", control.field("Package")), "")?;
+    for package in installed.packages.iter().filter(|package| !IMAGE_PACKAGES.contains(&package.name())) {
+        status += &package.dpkg_status();
+        write(root, &format!("var/lib/dpkg/info/{}.list", package.name()), "")?;
     }
     write(root, "var/lib/dpkg/status", &status)?;
-    let sources = fs_err::read_to_string(root.join("etc/apt/sources.list"))?;
-    let sources: String = sources.lines().map(|line| redacted(line) + "\n").collect();
-    write(root, "etc/apt/sources.list", &sources)
-}
-
-fn redacted(line: &str) -> String {
-    let word =
-        |word: &str| word.parse().map_or(word.to_owned(), |url| skiff_oci::http::redacted(&url).into());
-    line.split(' ').map(word).collect::<Vec<_>>().join(" ")
+    write(root, "etc/apt/sources.list", &installed.sources)
 }
 
 /// Gives every file to the calling user, with modes that neither the umask nor a set-id bit has a say in.
@@ -155,7 +154,7 @@ fn make_parent(root: &Path, path: &str) -> Result<()> {
     path.rsplit_once('/').map_or(Ok(()), |(parent, _)| make_directory(root, parent).map(drop))
 }
 
-fn write(root: &Path, path: &str, text: &str) -> Result<()> {
+pub fn write(root: &Path, path: &str, text: &str) -> Result<()> {
     make_parent(root, path)?;
     tree::remove(&root.join(path))?;
     Ok(fs_err::write(root.join(path), text)?)

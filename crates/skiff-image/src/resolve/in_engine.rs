@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use skiff_process::{Reporter, step};
 
-use super::{Choice, Wanted, despite_foreign, substitute};
+use super::{Wanted, despite_foreign};
 use crate::build::node_image_name;
 use crate::failure::{explained, wrong_architecture};
 use crate::store::{Work, key};
@@ -27,16 +27,13 @@ impl Store {
     ) -> Result<EngineImage> {
         let architecture = wanted.architecture;
         self.remember(engine)?;
-        let release = match self.choose(wanted, reporter)? {
-            Choice::Own(release) => release,
-            Choice::Named(name, reference) => {
-                match self.obtain_in(engine, &name, &reference, architecture, reporter) {
-                    Ok(image) => return Ok(image),
-                    Err(error) => substitute(wanted, &reference, error, reporter)?,
-                }
-            }
-        };
-        self.send_to(engine, &self.node_image_for(Some(release.version), architecture, reporter)?, reporter)
+        self.find(wanted, reporter, &|image| self.send_to(engine, &image, reporter), &|name, reference| {
+            self.with_tools_in(
+                engine,
+                self.obtain_in(engine, name, reference, architecture, reporter)?,
+                reporter,
+            )
+        })
     }
 
     /// Makes sure that `engine` has `image`, under its name.
@@ -87,7 +84,7 @@ impl Store {
             found.as_ref().map(|found| found.platform.clone()).filter(|it| !it.is_linux_on(architecture));
         match (found.filter(|_| foreign.is_none()), self.by_name(&reference.to_string(), architecture)?) {
             (Some(found), cached) if cached.is_none() || !is_from_the_cache(&found) => Ok(found),
-            (_, Some(cached)) => self.send_to(engine, &cached, reporter),
+            (_, Some(cached)) => self.send_to(engine, &self.with_tools(cached, reporter)?, reporter),
             (_, None) => {
                 let pulled = step(reporter, &format!("Pulling {name}"), || {
                     pull(engine, reference, architecture, reporter)

@@ -2,15 +2,17 @@
 
 mod import;
 mod in_engine;
+mod tools;
 mod versions;
 
 use anyhow::Result;
-use skiff_process::Reporter;
-use skiff_spec::stack;
+use skiff_process::{Reporter, deadline};
+use skiff_spec::{Cause, Fault, stack};
 
-pub use self::versions::Offer;
+pub(crate) use self::import::manifest_for;
 use self::versions::published_image;
-use crate::build::{Release, ensure_buildable, node_image_name};
+pub use self::versions::{Offer, offers};
+use crate::build::{Release, node_image_name};
 use crate::failure::wrong_architecture;
 use crate::{Engine, Image, Reference, Store};
 use skiff_oci::DOCKER_HUB;
@@ -48,43 +50,61 @@ enum Choice {
 impl Store {
     /// The node image, unpacked: built, or taken from a local engine, the cache or a registry.
     pub fn resolve(&self, wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Image> {
-        let architecture = wanted.architecture;
-        let release = match self.choose(wanted, reporter)? {
+        self.find(wanted, reporter, &Ok, &|name, reference| {
+            self.obtain(name, reference, wanted.architecture, reporter)
+        })
+    }
+
+    /// As [`Store::resolve`], but a build that fails is an error, and no other image takes its place.
+    pub fn prepare(&self, wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Image> {
+        match choose(wanted, reporter)? {
+            Choice::Own(release) => self.node_image_of(release, reporter),
+            Choice::Named(name, reference) => self.obtain(&name, &reference, wanted.architecture, reporter),
+        }
+    }
+
+    /// Gives `deliver` an image that skiff has built, or else leaves it to `obtain` to get one by its name.
+    fn find<T>(
+        &self,
+        wanted: &Wanted<'_>,
+        reporter: &dyn Reporter,
+        deliver: &dyn Fn(Image) -> Result<T>,
+        obtain: &dyn Fn(&str, &Reference) -> Result<T>,
+    ) -> Result<T> {
+        let release = match choose(wanted, reporter)? {
             Choice::Own(release) => release,
-            Choice::Named(name, reference) => match self.obtain(&name, &reference, architecture, reporter) {
-                Ok(image) => return Ok(image),
-                Err(error) => substitute(wanted, &reference, error, reporter)?,
-            },
-        };
-        self.node_image_for(Some(release.version), architecture, reporter)
-    }
-
-    /// skiff's own image wherever it is cached or can be built, else the published one of that version.
-    fn choose(&self, wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Choice> {
-        let note_if_unknown =
-            |version: &str| stack::note_if_unknown(version).inspect(|note| reporter.note(note));
-        if let Some(name) = wanted.reference {
-            let reference: Reference = name.parse()?;
-            let tag = reference.tag.as_deref().unwrap_or_default();
-            note_if_unknown(tag);
-            // `build node-image` calls the user's own programs `latest`.
-            let is_own = name == node_image_name(tag) && tag != stack::LATEST;
-            let own = Release::named(Some(tag)).ok().filter(|_| is_own);
-            return Ok(own.map_or(Choice::Named(name.to_owned(), reference), Choice::Own));
-        }
-        let version = stack::exact_version(wanted.kubernetes_version)?;
-        note_if_unknown(&version);
-        match self.own_release(&version, wanted.architecture)? {
-            Ok(release) => Ok(Choice::Own(release)),
-            Err(reason) => {
-                reporter.note(&format!("Using {PUBLISHED}:{version}, because {reason}"));
-                let name = published_image(&version);
-                Ok(Choice::Named(name.clone(), name.parse()?))
+            Choice::Named(name, reference) => {
+                return obtain(&name, &reference).or_else(|error| {
+                    deliver(self.node_image_of(substitute(wanted, &reference, error, reporter)?, reporter)?)
+                });
             }
+        };
+        let error = match self.node_image_of(release, reporter) {
+            Ok(image) => return deliver(image),
+            Err(error) => error,
+        };
+        let is_disk_full = Fault::find(&error).is_some_and(|fault| fault.cause == Cause::DiskFull);
+        if reporter.interrupted() || deadline::check().is_err() || is_disk_full {
+            return Err(error);
         }
+        if let Some(older) = self.by_name(&node_image_name(release.version), wanted.architecture)? {
+            reporter.warn(&format!("using the {} that an older skiff built: {error:#}", older.name));
+            return deliver(older);
+        }
+        if wanted.reference.is_some() {
+            return Err(error);
+        }
+        let name = published_image(release.version);
+        reporter
+            .warn(&format!("using {PUBLISHED}:{} instead of skiff's own image: {error:#}", release.version));
+        obtain(&name, &name.parse()?).or_else(|also| {
+            reporter.check_interrupt()?;
+            reporter.warn(&format!("{also:#}"));
+            Err(error)
+        })
     }
 
-    /// A named image: from a local engine, else the cache, else its registry.
+    /// A named image with the tools: from a local engine, else the cache, else its registry.
     fn obtain(
         &self,
         name: &str,
@@ -100,12 +120,36 @@ impl Store {
             if !found.platform.is_linux_on(architecture) {
                 foreign = Some(found.platform);
             } else if cached.is_none() || !in_engine::is_from_the_cache(&found) {
-                return self.import_from(&engine, &found, reference, reporter);
+                return self.with_tools(self.import_from(&engine, &found, reference, reporter)?, reporter);
             }
         }
         let outcome = cached.map_or_else(|| self.pull(reference, architecture, reporter), Ok);
-        despite_foreign(outcome, name, foreign.as_ref(), architecture, reporter)
+        self.with_tools(despite_foreign(outcome, name, foreign.as_ref(), architecture, reporter)?, reporter)
     }
+}
+
+/// skiff's own image wherever Kubernetes has packages, else the published one of that version.
+fn choose(wanted: &Wanted<'_>, reporter: &dyn Reporter) -> Result<Choice> {
+    let note_if_unknown = |version: &str| stack::note_if_unknown(version).inspect(|note| reporter.note(note));
+    if let Some(name) = wanted.reference {
+        let reference: Reference = name.parse()?;
+        let tag = reference.tag.as_deref().unwrap_or_default();
+        note_if_unknown(tag);
+        // `build node-image` calls the user's own programs `latest`.
+        let is_own = name == node_image_name(tag) && tag != stack::LATEST;
+        let own = Release::named(Some(tag), wanted.architecture).ok().filter(|_| is_own);
+        return Ok(own.map_or(Choice::Named(name.to_owned(), reference), Choice::Own));
+    }
+    let (version, architecture) = (stack::exact_version(wanted.kubernetes_version)?, wanted.architecture);
+    note_if_unknown(&version);
+    if let Ok(release) = Release::named(Some(&version), architecture) {
+        return Ok(Choice::Own(release));
+    }
+    reporter.note(&format!(
+        "Using {PUBLISHED}:{version}, because skiff has no packages of that version for {architecture}"
+    ));
+    let name = published_image(&version);
+    Ok(Choice::Named(name.clone(), name.parse()?))
 }
 
 /// Tells the user about a local image for the platform `foreign`: as the cause if no other was found.
@@ -142,8 +186,9 @@ fn substitute(
     }
     let architecture = wanted.architecture;
     let is_published = reference.registry == DOCKER_HUB && reference.repository == PUBLISHED;
-    let tag = reference.tag.as_deref().filter(|_| is_published && ensure_buildable(architecture).is_ok());
-    let Some((tag, release)) = tag.and_then(|tag| Some((tag, Release::of_same_minor(tag)?))) else {
+    let tag = reference.tag.as_deref().filter(|_| is_published);
+    let Some((tag, release)) = tag.and_then(|tag| Some((tag, Release::of_same_minor(tag, architecture)?)))
+    else {
         return Err(error);
     };
     reporter.debug(1, &format!("{error:#}"));

@@ -1,12 +1,10 @@
-//! Which image a version of Kubernetes comes from on this host.
+//! Which image a version of Kubernetes comes from.
 
-use anyhow::Result;
 use serde::Serialize;
 use skiff_spec::stack::{self, Stack};
 
 use super::PUBLISHED;
-use crate::Store;
-use crate::build::{Release, ensure_buildable, node_image_name};
+use crate::build::{Release, node_image_name};
 
 /// A row of `skiff get versions`.
 #[derive(Debug, Serialize)]
@@ -22,44 +20,31 @@ pub struct Offer {
     pub containerd_config_version: i64,
 }
 
-impl Store {
-    /// Every version that a stack names, newest first.
-    pub fn offers(&self, architecture: &str) -> Result<Vec<Offer>> {
-        let mut offers = Vec::new();
-        for stack in Stack::all() {
-            for version in stack.published.iter().map(|image| image.version.as_str()) {
-                let aliases = [
-                    (version == stack.version).then(|| format!("1.{}", stack.minor())),
-                    (version == stack::DEFAULT_VERSION).then(|| "default".to_owned()),
-                    (version == Stack::newest().version).then(|| stack::LATEST.to_owned()),
-                ];
-                let (source, image) = match self.own_release(version, architecture)? {
-                    Ok(_) => ("packages", node_image_name(version)),
-                    Err(_) => ("published", published_image(version)),
-                };
-                offers.push(Offer {
-                    version,
-                    aliases: aliases.into_iter().flatten().collect(),
-                    source,
-                    image,
-                    kubeadm_api_version: &stack.kubeadm_api,
-                    containerd_config_version: stack.containerd_config,
-                });
-            }
+/// Every version that a stack names, newest first.
+pub fn offers(architecture: &str) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for stack in Stack::all() {
+        for version in stack.published.iter().map(|image| image.version.as_str()) {
+            let aliases = [
+                (version == stack.version).then(|| format!("1.{}", stack.minor())),
+                (version == stack::DEFAULT_VERSION).then(|| "default".to_owned()),
+                (version == Stack::newest().version).then(|| stack::LATEST.to_owned()),
+            ];
+            let (source, image) = match Release::named(Some(version), architecture) {
+                Ok(_) => ("packages", node_image_name(version)),
+                Err(_) => ("published", published_image(version)),
+            };
+            offers.push(Offer {
+                version,
+                aliases: aliases.into_iter().flatten().collect(),
+                source,
+                image,
+                kubeadm_api_version: &stack.kubeadm_api,
+                containerd_config_version: stack.containerd_config,
+            });
         }
-        Ok(offers)
     }
-
-    /// The release of `version` if its image is cached or can be built here, or else the reason why not.
-    pub(super) fn own_release(&self, version: &str, architecture: &str) -> Result<Result<Release, String>> {
-        let Ok(release) = Release::named(Some(version)) else {
-            return Ok(Err("skiff has no packages of that version".to_owned()));
-        };
-        Ok(match ensure_buildable(architecture) {
-            Err(reason) if self.built(release, architecture)?.is_none() => Err(reason.to_string()),
-            _ => Ok(release),
-        })
-    }
+    offers
 }
 
 /// kind's image of `version`, by digest if a stack has one: kind may push a tag again with other contents.
@@ -76,8 +61,7 @@ mod tests {
 
     #[test]
     fn an_architecture_without_packages_gets_every_version_by_digest() {
-        let cache = tempfile::tempdir().unwrap();
-        for offer in Store::new(cache.path()).offers("arm64").unwrap() {
+        for offer in offers("arm64") {
             let reference: crate::Reference = offer.image.parse().unwrap();
             assert!(reference.repository == PUBLISHED && reference.digest.is_some(), "{offer:?}");
         }

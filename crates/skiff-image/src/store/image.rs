@@ -11,7 +11,7 @@ use crate::build::SEARCH_PATH;
 use crate::oci::{Draft, Layer};
 
 const FORMAT: u32 = 1;
-pub(super) const RECORD: &str = "image.json";
+pub const RECORD: &str = "image.json";
 
 /// What `image.json` holds.
 #[derive(Serialize, Deserialize)]

@@ -3,10 +3,11 @@
 //! | Folder | Holds |
 //! |---|---|
 //! | `images/<id>/` | `image.json` and `rootfs/`; never changed once it is there |
+//! | `bases/` | For each architecture, the files that node images of all versions link to |
 //! | `names/` | For each name and architecture, a link to the image's folder |
-//! | `tools/`, `addons/` | Programs for the host; archives of add-on images |
+//! | `tools/`, `addons/` | Programs for the host, and the tools layer; archives of add-on images |
 //! | `kits/` | Copies of skiff for nodes, which the providers make |
-//! | `downloads/` | Checked packages, until the build that needs them succeeds |
+//! | `downloads/` | Packages that an older skiff left behind |
 //! | `registry/` | The pull-through cache of all nodes |
 //! | `loaded/` | For an image of an engine, the manifest that nodes know it by |
 //! | `engines/` | An empty file for each engine that may hold images of skiff's |
@@ -22,10 +23,14 @@ use anyhow::{Context, Result};
 use skiff_process::Reporter;
 
 pub use self::image::Image;
-pub(crate) use self::image::Record;
+pub(crate) use self::image::{RECORD, Record};
 pub use self::usage::{DiskUse, Item, ItemKind};
 pub(crate) use self::work::Work;
 use crate::{Digest, Reference, tree};
+
+/// Ends the links in `names/`. A link without it was made by skiff 0.1, and counts unless a newer one is beside it.
+/// That skiff cannot run images whose layers are unpacked, and does not see their names.
+const NAME_EXTENSION: &str = "2";
 
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -72,7 +77,10 @@ impl Store {
 
     /// The image that is cached under the complete name `name`.
     pub(crate) fn by_name(&self, name: &str, architecture: &str) -> Result<Option<Image>> {
-        let link = std::fs::read_link(self.root.join("names").join(key(name, architecture))).ok();
+        let older = self.root.join("names").join(key(name, architecture));
+        let link = std::fs::read_link(older.with_extension(NAME_EXTENSION))
+            .or_else(|_| std::fs::read_link(older))
+            .ok();
         let Some(id) = link.as_deref().and_then(Path::file_name) else { return Ok(None) };
         Ok(self.by_id(&id.to_string_lossy())?.map(|image| Image { name: name.to_owned(), ..image }))
     }
@@ -103,7 +111,10 @@ impl Store {
     pub(crate) fn add_name(&self, work: &Work, name: &str, architecture: &str, id: &str) -> Result<Image> {
         let link = work.path().join("name");
         fs_err::os::unix::fs::symlink(Path::new("../images").join(id), &link)?;
-        fs_err::rename(&link, self.folder("names")?.join(key(name, architecture)))?;
+        fs_err::rename(
+            &link,
+            self.folder("names")?.join(key(name, architecture)).with_extension(NAME_EXTENSION),
+        )?;
         self.by_name(name, architecture)?.with_context(|| format!("{name} left the cache; try again"))
     }
 }

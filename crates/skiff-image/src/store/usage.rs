@@ -8,20 +8,22 @@ use anyhow::Result;
 use skiff_process::Reporter;
 use walkdir::WalkDir;
 
-use super::{Image, Store, Work};
+use super::{Image, NAME_EXTENSION, Store, Work};
 use crate::Engine;
 use crate::engine::Stored;
 use crate::tree::{self, children, name_of};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
+    /// The files that the node images of all versions share.
+    BaseImage,
     NodeImage,
     /// A node image whose name has moved on to another.
     ReplacedImage,
     AddonImage,
     Tool,
     /// A copy of skiff for nodes.
-    Kit,
+    NodeBinary,
     /// What nodes have pulled from registries.
     PulledImages,
     /// Packages and scratch folders of builds that did not finish.
@@ -31,11 +33,12 @@ pub enum ItemKind {
 impl ItemKind {
     pub fn label(self) -> &'static str {
         match self {
+            Self::BaseImage => "base-image",
             Self::NodeImage => "node-image",
             Self::ReplacedImage => "replaced-node-image",
             Self::AddonImage => "addon-image",
             Self::Tool => "tool",
-            Self::Kit => "kit",
+            Self::NodeBinary => "kit",
             Self::PulledImages => "pulled-images",
             Self::Leftover => "leftover",
         }
@@ -43,7 +46,7 @@ impl ItemKind {
 
     /// Whether the next cluster would have to make it again.
     pub fn is_needed_again(self) -> bool {
-        matches!(self, Self::NodeImage | Self::AddonImage | Self::Tool | Self::Kit)
+        matches!(self, Self::BaseImage | Self::NodeImage | Self::AddonImage | Self::Tool | Self::NodeBinary)
     }
 }
 
@@ -93,6 +96,7 @@ impl Store {
     fn own_items(&self) -> Result<Vec<Item>> {
         let named: HashSet<_> = children(&self.folder("names")?)?
             .iter()
+            .filter(|link| link.extension().is_some() || !link.with_extension(NAME_EXTENSION).is_symlink())
             .filter_map(|link| Some(name_of(&std::fs::read_link(link).ok()?)))
             .collect();
         let item = |kind, path: PathBuf| Item {
@@ -113,9 +117,10 @@ impl Store {
             });
         }
         let loose = [
+            ("bases", ItemKind::BaseImage),
             ("addons", ItemKind::AddonImage),
             ("tools", ItemKind::Tool),
-            ("kits", ItemKind::Kit),
+            ("kits", ItemKind::NodeBinary),
             ("downloads", ItemKind::Leftover),
         ];
         for (folder, kind) in loose {

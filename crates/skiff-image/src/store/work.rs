@@ -78,6 +78,15 @@ impl Work {
         rustix::fs::sync();
         Ok(())
     }
+
+    /// Flushes what was written before `work`, while that keeps the processors busy.
+    pub fn flush_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::thread::scope(|scope| {
+            let flush = scope.spawn(|| self.flush());
+            let done = work();
+            skiff_process::parallel::join(flush).and(done)
+        })
+    }
 }
 
 fn try_lock(folder: &Path, key: &str) -> Result<Option<fs_err::File>> {

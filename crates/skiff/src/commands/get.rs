@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_cluster::{Cluster, Home};
-use skiff_image::{Offer, Store, host_architecture};
+use skiff_image::{Offer, host_architecture};
 
 use crate::context::{ClusterName, Context};
 use crate::output::{self, Format};
@@ -68,7 +68,7 @@ impl Get {
                 let all = home.names().into_iter().map(|name| Cluster::open(&home, &name));
                 nodes(&all.collect::<Result<Vec<_>>>()?, format)
             }
-            Self::Versions { format } => versions(context, format),
+            Self::Versions { format } => versions(format),
             Self::Kubeconfig { cluster, internal } => {
                 output::yaml(&context.open(&cluster)?.kubeconfig(internal)?)
             }
@@ -120,8 +120,8 @@ fn nodes(clusters: &[Cluster], format: Format) -> Result<()> {
     }
 }
 
-fn versions(context: &Context, format: Format) -> Result<()> {
-    let offers = Store::new(context.home()?.cache_dir()).offers(host_architecture())?;
+fn versions(format: Format) -> Result<()> {
+    let offers = skiff_image::offers(host_architecture());
     if format == Format::Json {
         return output::json(&offers);
     }

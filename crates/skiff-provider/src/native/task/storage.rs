@@ -101,6 +101,7 @@ fn share_unpacked_images(dir: &NodeDir, node: &Node) -> Result<()> {
                 namespace::unshare(UnshareFlags::NEWPID | UnshareFlags::NEWNET)?;
                 super::run("unpack", [&dir.0])
             })?;
+            skiff_image::link_programs(&node.image_root, &own.join(LAYERS))?;
             return tree::publish(&own, &seed, &is_image_data);
         }
     }

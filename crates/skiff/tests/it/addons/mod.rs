@@ -18,7 +18,7 @@ use skiff_testkit::{Cluster, Feature, Host, eventually, seconds, store};
 pub fn host_with(features: &[Feature]) -> Host {
     store().tool("helm", None, &Silent).unwrap();
     for package in ["registry", "traefik"] {
-        store().addon_image(package, &Silent).unwrap();
+        store().addon_image(package, skiff_image::host_architecture(), &Silent).unwrap();
     }
     Host::with(features)
 }

@@ -94,7 +94,7 @@ trap 'kill $!; wait' EXIT
 ctr() { usr/local/bin/ctr --address "$state/socket" --connect-timeout 60s --namespace k8s.io "$@"; }
 timeout 60 bash -c "until [ -S ${state@Q}/socket ]; do sleep 0.1; done"
 for archive in "$archives"/*/{kube-*,etcd,coredns,pause}.tar; do
-    [ ! -e "$archive" ] || ctr images import --local --no-unpack "$archive"
+    [ ! -e "$archive" ] || skiff build system-image "$archive" | ctr images import --local --no-unpack -
 done
 for name in $(ctr images list --quiet); do
     upstream=${name/localhost\/skiff/registry.k8s.io}
