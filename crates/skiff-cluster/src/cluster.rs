@@ -2,28 +2,34 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use skiff_kube::{Client, Credentials};
-use skiff_process::{Reporter, Silent};
-use skiff_process::{Runner, SHORT};
+use skiff_kube::Credentials;
+use skiff_kube::blocking::Client;
+use skiff_process::Reporter;
 use skiff_provider::stored::Stored;
-use skiff_provider::{Exec, NodeState, Provider, Terminal};
+use skiff_provider::{NodeState, Provider};
 use skiff_spec::layout;
 use skiff_spec::node::Status;
-use skiff_spec::plan::NodePlan;
+use skiff_spec::plan::{NodePlan, Plan, Role};
+use skiff_spec::protocol::GetStatus;
 
 use crate::home::Lock;
 use crate::pki::Pki;
-use crate::{Home, Phase, Record, providers};
+use crate::stored::File;
+use crate::{Home, NodeClient, Phase, Record, providers, shutdown};
 
 pub struct Cluster {
     pub record: Record,
-    pub(crate) home: Home,
-    pub(crate) dir: PathBuf,
+    home: Home,
+    dir: PathBuf,
     provider: Box<dyn Provider>,
+    /// The thread that makes a new cluster's keys, until they are first needed.
+    new_keys: Mutex<Option<JoinHandle<Result<Pki>>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -54,7 +60,12 @@ impl Cluster {
 
     pub(crate) fn with_record(home: &Home, record: Record) -> Result<Self> {
         let provider = providers::open(home, record.provider, &record.plan.name, &record.plan.naming)?;
-        Ok(Self { dir: home.cluster_dir(&record.plan.name)?, home: home.clone(), record, provider })
+        let dir = home.cluster_dir(&record.plan.name)?;
+        Ok(Self { dir, home: home.clone(), record, provider, new_keys: Mutex::default() })
+    }
+
+    pub(crate) fn with_new_keys(self, keys: JoinHandle<Result<Pki>>) -> Self {
+        Self { new_keys: Mutex::new(Some(keys)), ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -71,6 +82,10 @@ impl Cluster {
 
     pub fn provider(&self) -> &dyn Provider {
         &*self.provider
+    }
+
+    pub(crate) fn image_store(&self) -> skiff_image::Store {
+        skiff_image::Store::new(self.home.cache_dir())
     }
 
     /// Takes the cluster's lock, and reads the record as its last holder left it.
@@ -91,6 +106,11 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether an upgrade has begun, and no command is at it.
+    pub fn has_abandoned_upgrade(&self) -> Result<bool> {
+        Ok(self.record.upgrade.is_some() && self.home.try_lock(self.name())?.is_some())
+    }
+
     /// Changes the record, on disk first.
     pub(crate) fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.clone();
@@ -101,11 +121,12 @@ impl Cluster {
     }
 
     pub(crate) fn pki(&self) -> Result<Pki> {
-        Pki::require(&Pki::path(&self.dir))
-    }
-
-    pub(crate) fn api_node(&self) -> Result<&NodePlan> {
-        self.record.plan.api_node().context("the cluster has no control plane")
+        let path = Pki::path(&self.dir);
+        let mut new_keys = self.new_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(thread) = new_keys.take() {
+            Stored::store(&thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, &path)?;
+        }
+        Stored::require(&path)
     }
 
     /// The API server's URL, from the host or from the nodes' network.
@@ -135,48 +156,92 @@ impl Cluster {
     }
 
     /// A client that passes authorisation before any role has been bound.
-    pub fn client(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<skiff_kube::Client> {
+        let pki = self.pki()?;
+        skiff_kube::Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
+    }
+
+    /// A client that passes authorisation before any role has been bound.
+    pub fn kube(&self) -> Result<Client> {
         let pki = self.pki()?;
         Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
     }
 
-    /// A client that passes authorisation before any role has been bound.
-    pub fn kube(&self) -> Result<skiff_kube::blocking::Client> {
-        let pki = self.pki()?;
-        skiff_kube::blocking::Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
-    }
-
     pub fn state(&self) -> Result<State> {
         let nodes = self.provider.list()?;
-        let complete =
-            self.record.plan.nodes.iter().all(|planned| nodes.iter().any(|node| node.name == planned.name));
-        let all = |state| nodes.iter().all(|node| node.state == state);
-        let answers = || {
-            self.client()
-                .and_then(|client| client.with_timeout(Duration::from_secs(5)).get_text("/readyz"))
-                .is_ok()
-        };
+        let is_complete =
+            self.record.plan.nodes.iter().all(|it| nodes.iter().any(|node| node.name == it.name));
+        let all = |state| is_complete && nodes.iter().all(|node| node.state == state);
+        let answers =
+            || self.kube().and_then(|it| it.with_timeout(Duration::from_secs(5)).get_text("/readyz")).is_ok();
         Ok(match self.record.phase {
-            Phase::Created if complete && all(NodeState::Stopped) => State::Stopped,
-            Phase::Created if complete && all(NodeState::Paused) => State::Paused,
-            Phase::Created if complete && all(NodeState::Running) && !self.is_half_stopped() && answers() => {
+            Phase::Created if all(NodeState::Stopped) => State::Stopped,
+            Phase::Created if all(NodeState::Paused) => State::Paused,
+            Phase::Created if all(NodeState::Running) && !shutdown::is_unfinished(self) && answers() => {
                 State::Running
             }
             _ => State::Broken,
         })
     }
 
+    /// Whether any node is running or paused.
+    pub(crate) fn runs(&self) -> Result<bool> {
+        Ok(self.nodes_in(NodeState::Stopped)?.len() < self.record.plan.nodes.len())
+    }
+
+    pub(crate) fn nodes_in(&self, state: NodeState) -> Result<Vec<&NodePlan>> {
+        let found = self.provider.list().context("cannot list the nodes")?;
+        let has_state =
+            |node: &&NodePlan| found.iter().any(|info| info.name == node.name && info.state == state);
+        Ok(self.record.plan.nodes.iter().filter(has_state).collect())
+    }
+
+    /// A node of `plan` that the provider does not have.
+    pub(crate) fn missing_node(&self, plan: &Plan) -> Result<Option<String>> {
+        let found = self.provider.list()?;
+        Ok(plan
+            .nodes
+            .iter()
+            .map(|node| node.name.clone())
+            .find(|name| found.iter().all(|info| info.name != *name)))
+    }
+
+    pub(crate) fn planned_node(&self, name: &str) -> Result<&NodePlan> {
+        let missing =
+            || format!("cluster {:?} has no node {name:?}; `skiff get nodes` lists them", self.name());
+        self.record.plan.node(name).with_context(missing)
+    }
+
+    pub(crate) fn api_node(&self) -> Result<&NodePlan> {
+        self.record.plan.api_node().context("the cluster has no control plane")
+    }
+
+    pub(crate) fn first_control_plane(&self) -> Result<&NodePlan> {
+        self.record.plan.control_planes().next().context("the cluster has no control plane")
+    }
+
+    pub(crate) fn running_control_plane(&self, except: Option<&str>) -> Result<String> {
+        let mut running = self.nodes_in(NodeState::Running)?.into_iter();
+        let found =
+            running.find(|node| node.role == Role::ControlPlane && Some(node.name.as_str()) != except);
+        Ok(found
+            .with_context(|| format!("cluster {:?} is not running; run `skiff start`", self.name()))?
+            .name
+            .clone())
+    }
+
+    pub fn node<'a>(&'a self, name: &'a str) -> NodeClient<'a> {
+        NodeClient::new(self.provider(), name)
+    }
+
     /// Runs a command in a node, for a few minutes at most, and returns its output.
     pub fn run(&self, node: &str, argv: &[&str]) -> Result<String> {
-        let mut command = self.provider.command(node, &Exec { argv, terminal: Terminal::None })?;
-        let output = Runner::new(&Silent, SHORT).output(&mut command);
-        output.with_context(|| format!("cannot run `{}` in {node}", argv.join(" ")))
+        self.node(node).run(argv)
     }
 
     /// What a running node's init reports.
     pub fn node_status(&self, node: &str) -> Result<Status> {
-        serde_json::from_str(&self.run(node, &[layout::BINARY, "node", "status"])?)
-            .with_context(|| format!("{node} gave no status"))
+        self.node(node).call(GetStatus)
     }
 }
 

@@ -2,22 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_image::{Wanted, host_architecture};
-use skiff_process::parallel::in_parallel;
-use skiff_process::{Reporter, step};
-use skiff_provider::stored::Stored;
-use skiff_provider::{ImageRequest, NewNode, NodeImage, Provider};
-use skiff_spec::plan::{Plan, ProviderKind};
+use skiff_kube::kubeconfig;
+use skiff_process::{Interrupted, Reporter, step};
+use skiff_provider::{ImageRequest, NodeImage, Provider};
+use skiff_spec::plan::{Plan, ProviderKind, Role};
 
 use crate::home::Lock;
-use crate::node_files::NodeFiles;
+use crate::operation::{self, Operation};
 use crate::pki::Pki;
-use crate::wait::{self, Waiter};
-use crate::{Cluster, Home, Phase, Record, diagnosis, environment, ports, providers, record, spare};
+use crate::reconcile::Reconcile;
+use crate::{Cluster, Home, Phase, Record, delete, environment, ports, providers, record, spare};
 
 #[derive(Debug, Clone)]
 pub struct CreateOptions {
@@ -37,21 +35,14 @@ pub struct CreateOptions {
 }
 
 /// The error for a name that another cluster has.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a cluster named {0:?} already exists; delete it, or choose another name with -n")]
 pub struct NameTaken(pub String);
-
-impl std::fmt::Display for NameTaken {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "a cluster named {:?} already exists; delete it, or choose another name with -n", self.0)
-    }
-}
-
-impl std::error::Error for NameTaken {}
 
 /// Checks what can be checked without a provider, and changes nothing.
 pub fn preflight(options: &CreateOptions, reporter: &dyn Reporter) -> Result<()> {
     let plan = &options.plan;
-    wait::limit(options.wait)?;
+    operation::limit(options.wait)?;
     for node in plan.kubernetes_nodes() {
         let (reference, kubernetes_version) = (node.image.as_deref(), options.kubernetes_version.as_deref());
         Wanted { reference, kubernetes_version, architecture: host_architecture() }.check()?;
@@ -75,16 +66,17 @@ pub fn preflight(options: &CreateOptions, reporter: &dyn Reporter) -> Result<()>
 /// Returns once the cluster is usable and its context is the kubeconfig's current one.
 pub fn create(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<Cluster> {
     preflight(options, reporter)?;
-    skiff_kube::kubeconfig::check(options.kubeconfig.as_deref())?;
+    kubeconfig::check(options.kubeconfig.as_deref())?;
     let mut lock = claim_name(home, &options.plan.name, reporter)?;
     let mut cluster = match spare::take(home, options, &mut lock, reporter)? {
         Some(cluster) => cluster,
         None => build(home, options, reporter)?,
     };
-    let merged = cluster.export_kubeconfig(options.kubeconfig.as_deref(), false);
-    merged.context(
+    let file = kubeconfig::merge(options.kubeconfig.as_deref(), &cluster.kubeconfig(false)?).context(
         "the cluster runs, but its kubeconfig could not be written; run `skiff export kubeconfig`",
     )?;
+    let file = std::path::absolute(file)?;
+    cluster.update(|record| record.kubeconfig = Some(file))?;
     Ok(cluster)
 }
 
@@ -101,15 +93,31 @@ pub(crate) fn build(home: &Home, options: &CreateOptions, reporter: &dyn Reporte
         ensure_images(&*provider, options, reporter)
     })?;
 
-    let mut cluster = Cluster::with_record(home, new_record(plan, kind, &images, options)?)?;
-    let made = (|| {
-        cluster.update(|_| {})?;
-        step(reporter, "Starting the nodes", || start_nodes(&cluster, keys, &images, reporter))?;
-        bring_up(&mut cluster, wait::limit(options.wait)?, reporter)
-    })();
-    match made {
+    let mut cluster =
+        Cluster::with_record(home, new_record(plan, kind, &images, options)?)?.with_new_keys(keys);
+    let limit = operation::limit(options.wait)?;
+    let stored = cluster.update(|_| {});
+    match stored
+        .and_then(|()| Reconcile::new(Operation::with_limit(&mut cluster, limit, reporter), images).run())
+    {
         Ok(()) => Ok(cluster),
-        Err(error) => Err(give_up(cluster, error, options.retain, reporter)),
+        Err(error) => {
+            clean_up(cluster, options.retain, reporter);
+            Err(if reporter.interrupted() { Interrupted.into() } else { error })
+        }
+    }
+}
+
+/// Removes a cluster that failed to start, unless it is to be kept.
+fn clean_up(mut cluster: Cluster, retain: bool, reporter: &dyn Reporter) {
+    let tidied = if retain {
+        cluster.update(|record| record.phase = Phase::Retained)
+    } else {
+        delete::destroy(&mut cluster)
+    };
+    if let Err(failure) = tidied {
+        reporter
+            .warn(&format!("cannot clean up: {failure:#}; run `skiff delete cluster -n {}`", cluster.name()));
     }
 }
 
@@ -126,7 +134,7 @@ fn claim_name(home: &Home, name: &str, reporter: &dyn Reporter) -> Result<Lock> 
     let lock = home.lock(name, reporter)?;
     ensure_free()?;
     if let Some(record) = home.record(name)? {
-        Cluster::with_record(home, record)?.destroy()?;
+        delete::destroy(&mut Cluster::with_record(home, record)?)?;
     }
     Ok(lock)
 }
@@ -142,7 +150,7 @@ pub(crate) fn ensure_images(
     let first = options.plan.control_planes().next().and_then(|node| node.image.clone());
     for node in &options.plan.nodes {
         // The load balancer needs no image of its own.
-        let reference = if node.role == skiff_spec::plan::Role::LoadBalancer { &first } else { &node.image };
+        let reference = if node.role == Role::LoadBalancer { &first } else { &node.image };
         if !by_reference.contains_key(reference) {
             let request = ImageRequest {
                 reference: reference.clone(),
@@ -162,11 +170,9 @@ fn new_record(
     options: &CreateOptions,
 ) -> Result<Record> {
     let first = plan.control_planes().next().context("the plan has no control plane")?;
-    let image_ids: std::collections::BTreeSet<String> =
-        images.values().map(|image| image.id.clone()).collect();
     Ok(Record {
         image: images[&first.name].clone(),
-        image_ids: image_ids.into_iter().collect(),
+        image_ids: images.values().map(|image| image.id.clone()).collect(),
         plan,
         provider,
         phase: Phase::Creating,
@@ -179,78 +185,6 @@ fn new_record(
         proxies: environment::host_proxies(provider),
         snapshotter: options.snapshotter.clone(),
         restoring: None,
+        upgrade: None,
     })
-}
-
-fn start_nodes(
-    cluster: &Cluster,
-    keys: JoinHandle<Result<Pki>>,
-    images: &BTreeMap<String, NodeImage>,
-    reporter: &dyn Reporter,
-) -> Result<()> {
-    let (plan, provider) = (&cluster.record.plan, cluster.provider());
-    let files = NodeFiles::prepare_with(cluster, reporter, || {
-        let keys = keys.join().ok().context("making keys failed")??;
-        keys.store(&Pki::path(&cluster.dir)).map(|()| keys)
-    })?;
-    in_parallel(&plan.nodes, |node| {
-        provider.create(
-            plan,
-            NewNode { plan: node, image: &images[&node.name], files: files.for_new(node)? },
-            reporter,
-        )
-    })?;
-    provider.start(plan, &plan.nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>(), reporter)
-}
-
-fn bring_up(cluster: &mut Cluster, limit: Duration, reporter: &dyn Reporter) -> Result<()> {
-    let mut waiter = Waiter::new(cluster, limit, reporter);
-    let nodes: Vec<_> = cluster.record.plan.kubernetes_nodes().collect();
-    let (first, others) = nodes.split_first().context("the cluster has no control plane")?;
-    let status = step(reporter, "Starting the control plane", || waiter.booted(&first.name))?;
-    status.adapted.iter().for_each(|what| reporter.note(&format!("Adapted to {what}")));
-    if environment::is_nested() {
-        reporter
-            .note("Adapted to nested-cgroup-conflict: this is a pod; each node has its own cgroup namespace");
-    }
-    let facts = status.facts.context("the control plane reported nothing")?;
-    let client = waiter.api_server()?;
-    let dns = step(reporter, "Installing the network, DNS and storage", || {
-        cluster.install_system_objects(&mut waiter, &client, &facts)?;
-        waiter.until("the DNS Service", || cluster.dns_probe(&client))
-    })?;
-    if !others.is_empty() {
-        step(reporter, "Joining the other nodes", || {
-            if cluster.record.plan.control_planes().count() > 1 {
-                cluster.advertise_etcd_by_name(&mut waiter, &first.name)?;
-            }
-            cluster.join(&mut waiter, &client, &first.name, others)
-        })?;
-    }
-    step(reporter, "Waiting until pods can run", || waiter.usable(&client, &nodes, dns.as_ref()))?;
-    cluster.update(|record| {
-        (record.phase, record.dns, record.kubernetes_version) =
-            (Phase::Created, dns, Some(facts.kubernetes_version));
-    })
-}
-
-/// Finds the cause, and then removes the cluster unless it is to be kept.
-fn give_up(
-    mut cluster: Cluster,
-    error: anyhow::Error,
-    retain: bool,
-    reporter: &dyn Reporter,
-) -> anyhow::Error {
-    let error = if reporter.interrupted() {
-        skiff_process::Interrupted.into()
-    } else {
-        diagnosis::explain_failure(&cluster, error, reporter)
-    };
-    let tidied =
-        if retain { cluster.update(|record| record.phase = Phase::Retained) } else { cluster.destroy() };
-    if let Err(failure) = tidied {
-        reporter
-            .warn(&format!("cannot clean up: {failure:#}; run `skiff delete cluster -n {}`", cluster.name()));
-    }
-    error
 }

@@ -1,16 +1,16 @@
 //! Deleting a cluster, and its entries in kubeconfig files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use skiff_kube::kubeconfig;
 use skiff_process::Reporter;
-use skiff_provider::engine::ENGINE_STATE;
+use skiff_provider::machines;
 use skiff_provider::stored::NewerFormat;
-use skiff_provider::{Machine, Provider};
-use skiff_spec::plan::{Naming, ProviderKind};
+use skiff_spec::plan::Naming;
 
+use crate::home::{RECORD, entry_names};
 use crate::{Cluster, Home, Phase, Record, providers};
 
 pub struct DeleteOptions<'a> {
@@ -37,14 +37,8 @@ pub fn delete(home: &Home, name: &str, options: &DeleteOptions<'_>, reporter: &d
         Err(error) if error.is::<NewerFormat>() => return Err(error),
         Ok(None) | Err(_) => {}
     }
-    let had_files = std::fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some());
-    let mut namings = Vec::new();
-    if dir.join(ENGINE_STATE).exists() {
-        namings = delete_from_engines(home, name, options.other_namings)?;
-    }
-    if had_files {
-        delete_leftovers(home, name)?;
-    }
+    let had_files = !entry_names(&dir)?.is_empty();
+    let mut namings = delete_leftovers(home, name, options.other_namings)?;
     if had_files || options.always_forget {
         namings.push(&options.naming);
     }
@@ -53,21 +47,49 @@ pub fn delete(home: &Home, name: &str, options: &DeleteOptions<'_>, reporter: &d
     })
 }
 
-/// Deletes the containers of a cluster whose record is lost, and returns the names under which it found any.
-fn delete_from_engines<'a>(home: &Home, name: &str, namings: &'a [Naming]) -> Result<Vec<&'a Naming>> {
+fn delete_recorded(home: &Home, record: Record, file: Option<&Path>) -> Result<()> {
+    let mut cluster = Cluster::with_record(home, record)?;
+    // The CA tells the cluster's entries from those of a cluster with the same name in another home.
+    let ca = cluster.pki().ok().map(|pki| BASE64_STANDARD.encode(pki.ca.cert));
+    let Naming { kubeconfig_cluster, context, .. } = &cluster.record.plan.naming;
+    let forgotten = [file, cluster.record.kubeconfig.as_deref().or(file)]
+        .map(|file| kubeconfig::remove_signed_by(ca.as_deref(), file, kubeconfig_cluster, context, context));
+    destroy(&mut cluster)?;
+    forgotten
+        .into_iter()
+        .collect::<Result<()>>()
+        .context("the cluster was deleted, but not its kubeconfig entries")
+}
+
+/// Removes the nodes and the cluster's files. The caller holds the lock.
+pub(crate) fn destroy(cluster: &mut Cluster) -> Result<()> {
+    // Deleting is how a full disk is freed, so it goes on if this cannot be written.
+    let _ = cluster.update(|record| record.phase = Phase::Deleting);
+    cluster.provider().delete()?;
+    empty(cluster.dir())
+}
+
+/// Deletes a cluster whose record is lost, wherever its files point to. Returns those of `namings` under which an
+/// engine had nodes.
+pub(crate) fn delete_leftovers<'a>(
+    home: &Home,
+    name: &str,
+    namings: &'a [Naming],
+) -> Result<Vec<&'a Naming>> {
+    let dir = home.cluster_dir(name)?;
     let (mut found, mut silent) = (Vec::new(), Vec::new());
-    for kind in
-        [ProviderKind::Docker, ProviderKind::Podman].into_iter().filter(|&kind| Machine(kind).is_installed())
-    {
-        if let Err(error) = Machine(kind).answers() {
-            silent.push(format!("{}: {error:#}", kind.name()));
-            continue;
-        }
-        for naming in namings {
-            let engine = providers::open(home, kind, name, naming)?;
-            if engine.is_made()? {
-                engine.delete()?;
-                found.push(naming);
+    for machine in machines().filter(|machine| machine.has_files_in(&dir) && machine.is_installed()) {
+        if !machine.capabilities().engine {
+            providers::open(home, machine.kind(), name, &Naming::new(name))?.delete()?;
+        } else if let Err(error) = machine.answers() {
+            silent.push(format!("{}: {error:#}", machine.kind().name()));
+        } else {
+            for naming in namings {
+                let provider = providers::open(home, machine.kind(), name, naming)?;
+                if provider.is_made()? {
+                    provider.delete()?;
+                    found.push(naming);
+                }
             }
         }
     }
@@ -76,61 +98,16 @@ fn delete_from_engines<'a>(home: &Home, name: &str, namings: &'a [Naming]) -> Re
         "the record of cluster {name:?} is damaged, and its nodes may be in an engine that does not answer; start that, and delete the cluster again\n{}",
         silent.join("\n")
     );
+    empty(&dir)?;
     Ok(found)
 }
 
-fn delete_recorded(home: &Home, record: Record, kubeconfig: Option<&Path>) -> Result<()> {
-    let mut cluster = Cluster::with_record(home, record)?;
-    let forgotten =
-        [kubeconfig, cluster.record.kubeconfig.as_deref().or(kubeconfig)].map(|file| cluster.forget(file));
-    cluster.destroy()?;
-    forgotten
-        .into_iter()
-        .collect::<Result<()>>()
-        .context("the cluster was deleted, but not its kubeconfig entries")
-}
-
-/// Ends the native nodes in a cluster's directory, if it has any, and then clears it.
-pub(crate) fn delete_leftovers(home: &Home, name: &str) -> Result<()> {
-    // Where there is no native provider, any other can remove files.
-    let kind = if cfg!(target_os = "linux") { ProviderKind::Native } else { ProviderKind::Docker };
-    let provider = providers::open(home, kind, name, &Naming::new(name))?;
-    if kind == ProviderKind::Native {
-        provider.delete()?;
-    }
-    empty(&home.cluster_dir(name)?, &*provider)
-}
-
 /// Removes what is in a cluster's directory, the record last. The directory goes when its lock is released.
-fn empty(dir: &Path, provider: &dyn Provider) -> Result<()> {
-    let mut entries: Vec<PathBuf> =
-        std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    entries.sort_by_key(|path| path.ends_with("cluster.json"));
-    entries.iter().try_for_each(|path| {
-        if path.is_dir() { provider.discard(path) } else { Ok(fs_err::remove_file(path)?) }
-    })
-}
-
-impl Cluster {
-    /// Removes the cluster's entries, but not those of a cluster with the same name in another home.
-    fn forget(&self, file: Option<&Path>) -> Result<()> {
-        let Naming { kubeconfig_cluster, context, .. } = &self.record.plan.naming;
-        let ca = self.pki().ok().map(|pki| BASE64_STANDARD.encode(pki.ca.cert));
-        kubeconfig::remove_signed_by(ca.as_deref(), file, kubeconfig_cluster, context, context)
+fn empty(dir: &Path) -> Result<()> {
+    let mut names = entry_names(dir)?;
+    names.sort_by_key(|name| name == RECORD);
+    for path in names.into_iter().map(|name| dir.join(name)) {
+        if path.is_dir() { skiff_provider::remove_tree(&path)? } else { fs_err::remove_file(path)? }
     }
-
-    /// Removes the nodes and the cluster's files. The caller holds the lock.
-    pub(crate) fn destroy(&mut self) -> Result<()> {
-        // Deleting is how a full disk is freed, so it goes on if this cannot be written.
-        let _ = self.update(|record| record.phase = Phase::Deleting);
-        self.provider().delete()?;
-        empty(&self.dir, self.provider())
-    }
-
-    /// Merges the cluster's context into a kubeconfig, makes it the current one, and returns the file.
-    pub(crate) fn export_kubeconfig(&mut self, explicit: Option<&Path>, internal: bool) -> Result<PathBuf> {
-        let file = std::path::absolute(kubeconfig::merge(explicit, &self.kubeconfig(internal)?)?)?;
-        self.update(|record| record.kubeconfig = Some(file.clone()))?;
-        Ok(file)
-    }
+    Ok(())
 }

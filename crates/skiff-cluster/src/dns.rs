@@ -1,64 +1,71 @@
 //! The cluster's DNS, which is kubeadm's CoreDNS.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use serde_json::{Value, json};
-use skiff_kube::Client;
-use skiff_kube::object::text;
-use skiff_spec::{layout, yaml};
+use skiff_kube::blocking::Client;
+use skiff_spec::{kubeadm, layout, yaml};
 
 use crate::Cluster;
+use crate::objects::KUBE_SYSTEM;
+use crate::reconcile::node_spec;
 use crate::record::DnsProbe;
 
-pub(crate) const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
-const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/coredns";
-const SERVICE: &str = "/api/v1/namespaces/kube-system/services/kube-dns";
-const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
-const KUBEADM_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 /// The first CoreDNS whose cache can be disabled for a zone.
 const CACHE_BY_ZONE: [u32; 3] = [1, 9, 4];
 
-impl Cluster {
-    /// CoreDNS's objects as `create` makes them; none if the cluster's config leaves it out.
-    pub fn dns_objects(&self) -> Result<Vec<Value>> {
-        let node = self.running_control_plane(None)?;
-        let first = self.record.plan.control_planes().next().context("the cluster has no control plane")?;
-        let facts = self.node_status(&node)?.facts.with_context(|| format!("{node} is still starting"))?;
-        if !skiff_spec::kubeadm::render(&self.node_spec(&first.name), &facts)?.has_dns {
-            return Ok(Vec::new());
-        }
-        let phase = ["kubeadm", "init", "phase", "addon", "coredns", "--print-manifest"];
-        let printed = self.run(&node, &[&phase[..], &["--config", layout::KUBEADM_CONFIG]].concat())?;
-        // kubeadm 1.34 first reports the patches that it applies, and then leaves out the line break after `---`.
-        let (_, manifests) = printed.split_once("---").context("kubeadm printed no manifests")?;
-        let mut objects = yaml::parse_all(manifests).context("cannot read kubeadm's manifests")?;
-        for corefile in objects.iter_mut().filter_map(|object| object.pointer_mut("/data/Corefile")) {
-            if let Some(fitted) = corefile.as_str().and_then(|text| fitted(text, &facts.images.coredns)) {
-                *corefile = fitted.into();
-            }
-        }
-        Ok(objects)
+/// CoreDNS's objects as `create` makes them; none if the cluster's config leaves it out.
+pub fn dns_objects(cluster: &Cluster) -> Result<Vec<Value>> {
+    let node = cluster.running_control_plane(None)?;
+    let facts = cluster.node_status(&node)?.facts.with_context(|| format!("{node} is still starting"))?;
+    if !kubeadm::render(&node_spec(cluster, &cluster.first_control_plane()?.name), &facts)?.has_dns {
+        return Ok(Vec::new());
     }
-
-    /// What shows that a new cluster's DNS works; none where it cannot until the user has installed something.
-    pub(crate) fn dns_probe(&self, client: &Client) -> Result<Option<DnsProbe>> {
-        let has_network = !self.record.plan.networking.disable_default_cni;
-        if !has_network || client.get_opt(KUBE_PROXY)?.is_none() {
-            return Ok(None);
+    let phase = ["kubeadm", "init", "phase", "addon", "coredns", "--print-manifest"];
+    let printed = cluster.run(&node, &[&phase[..], &["--config", layout::KUBEADM_CONFIG]].concat())?;
+    // kubeadm 1.34 first reports the patches that it applies, and then leaves out the line break after `---`.
+    let (_, manifests) = printed.split_once("---").context("kubeadm printed no manifests")?;
+    let mut objects = yaml::parse_all(manifests).context("cannot read kubeadm's manifests")?;
+    for corefile in objects.iter_mut().filter_map(|object| object.pointer_mut("/data/Corefile")) {
+        if let Some(fitted) = corefile.as_str().and_then(|text| fitted(text, &facts.images.coredns)) {
+            *corefile = fitted.into();
         }
-        let Some(service) = client.get_opt(SERVICE)? else { return Ok(None) };
-        let config = yaml::parse(text(&client.get(KUBEADM_CONFIG)?, "/data/ClusterConfiguration"))?;
-        Ok(Some(DnsProbe {
-            server: text(&service, "/spec/clusterIP").parse().context("kube-dns has no address")?,
-            name: format!("kubernetes.default.svc.{}", text(&config, "/networking/dnsDomain")),
-        }))
     }
+    Ok(objects)
 }
 
-/// Makes the cluster's Corefile one that the CoreDNS in `image` can read.
-pub(crate) fn fit_corefile(client: &Client, image: &str) -> Result<()> {
-    let Some(config_map) = client.get_opt(CONFIG_MAP)? else { return Ok(()) };
-    if let Some(corefile) = fitted(text(&config_map, "/data/Corefile"), image) {
-        client.merge_patch(CONFIG_MAP, &json!({"data": {"Corefile": corefile}}))?;
+/// What shows that a new cluster's DNS works; none where it cannot until the user has installed something.
+pub(crate) fn probe(cluster: &Cluster, client: &Client) -> Result<Option<DnsProbe>> {
+    let has_network = !cluster.record.plan.networking.disable_default_cni;
+    if !has_network || client.namespaced::<DaemonSet>(KUBE_SYSTEM).get_opt("kube-proxy")?.is_none() {
+        return Ok(None);
+    }
+    let Some(service) = client.namespaced::<Service>(KUBE_SYSTEM).get_opt("kube-dns")? else {
+        return Ok(None);
+    };
+    let address = service.spec.and_then(|spec| spec.cluster_ip).unwrap_or_default();
+    Ok(Some(DnsProbe {
+        server: address.parse().context("kube-dns has no address")?,
+        name: format!("kubernetes.default.svc.{}", dns_domain(client)?),
+    }))
+}
+
+/// The cluster's DNS domain, as kubeadm has it.
+pub fn dns_domain(client: &Client) -> Result<String> {
+    let config = client.namespaced::<ConfigMap>(KUBE_SYSTEM).get("kubeadm-config")?.data.unwrap_or_default();
+    let config = yaml::parse(config.get("ClusterConfiguration").context("kubeadm-config is empty")?)?;
+    Ok(config["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local").to_owned())
+}
+
+/// Makes the cluster's Corefile one that its CoreDNS can read.
+pub(crate) fn fit_corefile(client: &Client) -> Result<()> {
+    let maps = client.namespaced::<ConfigMap>(KUBE_SYSTEM);
+    let deployment = client.namespaced::<Deployment>(KUBE_SYSTEM).get_opt("coredns")?;
+    let image = deployment.and_then(|it| it.spec.template.spec?.containers.into_iter().next()?.image);
+    let corefile = maps.get_opt("coredns")?.and_then(|map| map.data?.remove("Corefile"));
+    if let Some(corefile) = corefile.zip(image).and_then(|(corefile, image)| fitted(&corefile, &image)) {
+        maps.merge_patch("coredns", json!({"data": {"Corefile": corefile}}))?;
     }
     Ok(())
 }
@@ -76,7 +83,8 @@ fn fitted(corefile: &str, image: &str) -> Option<String> {
     let opens = |line: &&str| line.trim().starts_with("cache ") && line.trim().ends_with('{');
     let first = lines.iter().position(opens)?;
     let last = first + lines[first..].iter().position(|line| line.trim() == "}")?;
-    Some(lines[..first].concat() + &lines[last + 1..].concat())
+    let disables = lines[first..last].iter().any(|line| line.trim().starts_with("disable "));
+    disables.then(|| lines[..first].concat() + &lines[last + 1..].concat())
 }
 
 #[cfg(test)]
@@ -95,6 +103,7 @@ mod tests {
             assert_eq!(fitted(COREFILE, image), None, "{image}");
         }
         assert_eq!(fitted(".:53 {\n  cache 30\n}\n", "coredns:v1.8.4"), None);
+        assert_eq!(fitted(".:53 {\n  cache 30 {\n    prefetch 2\n  }\n}\n", "coredns:v1.8.4"), None);
     }
 
     proptest! {

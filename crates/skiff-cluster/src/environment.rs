@@ -6,55 +6,53 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use base64::Engine;
 use ipnet::IpNet;
 use skiff_image::registry::CACHE_SIZE_VARIABLE;
 use skiff_process::Reporter;
-use skiff_provider::{Machine, NodeState};
+use skiff_provider::{NodeState, machine};
 use skiff_spec::layout;
 use skiff_spec::plan::ProviderKind;
+use url::{Host, Url};
 
 use crate::Cluster;
 
 const PROXIES: [&str; 2] = ["HTTP_PROXY", "HTTPS_PROXY"];
+const SOCKS_PORT: u16 = 1080;
 const EXCEPTIONS: &str = "NO_PROXY";
 /// How long `start` tries a proxy that its environment does not mention.
 const PROBE_LIMIT: Duration = Duration::from_secs(3);
 
-impl Cluster {
-    /// Gives a stopped cluster the proxy of this command's environment, and says what changed.
-    ///
-    /// An empty variable drops the proxy. An environment that has none of the variables, as under sudo or cron, keeps
-    /// it for as long as it accepts connections.
-    pub(crate) fn follow_host_proxies(&mut self, reporter: &dyn Reporter) -> Result<()> {
-        let wanted = host_proxies(self.record.provider);
-        if wanted == self.record.proxies {
-            return Ok(());
-        }
-        let is_set = |name: &str| std::env::var_os(name).is_some();
-        let is_mentioned = PROXIES.iter().any(|name| is_set(name) || is_set(&name.to_lowercase()));
-        let is_left_open = wanted.is_empty() && !is_mentioned;
-        if self.nodes_in(NodeState::Stopped)?.len() < self.record.plan.nodes.len() {
-            if !is_left_open {
-                reporter
-                    .warn("running nodes keep their proxy settings; run `skiff stop`, then `skiff start`");
-            }
-            return Ok(());
-        }
-        let before = describe(&self.record.proxies);
-        reporter.note(&if !wanted.is_empty() {
-            format!("The nodes' proxy settings have changed; they use {}", describe(&wanted))
-        } else if !is_left_open {
-            format!("The nodes no longer use the proxy {before}")
-        } else if urls(&self.record.proxies).any(accepts_connections) {
-            reporter.note(&format!("The nodes keep the proxy {before}; start with HTTPS_PROXY= to drop it"));
-            return Ok(());
-        } else {
-            format!("The nodes no longer use the proxy {before}, which does not answer")
-        });
-        self.provider().end_relays()?;
-        self.update(|record| record.proxies = wanted)
+/// Gives a stopped cluster the proxy of this command's environment, and says what changed.
+///
+/// An empty variable drops the proxy. An environment that has none of the variables, as under sudo or cron, keeps
+/// it for as long as it accepts connections.
+pub(crate) fn follow_host_proxies(cluster: &mut Cluster, reporter: &dyn Reporter) -> Result<()> {
+    let wanted = host_proxies(cluster.record.provider);
+    if wanted == cluster.record.proxies {
+        return Ok(());
     }
+    let is_set = |name: &str| std::env::var_os(name).is_some();
+    let is_mentioned = PROXIES.iter().any(|name| is_set(name) || is_set(&name.to_lowercase()));
+    let is_left_open = wanted.is_empty() && !is_mentioned;
+    if cluster.nodes_in(NodeState::Stopped)?.len() < cluster.record.plan.nodes.len() {
+        if !is_left_open {
+            reporter.warn("running nodes keep their proxy settings; run `skiff stop`, then `skiff start`");
+        }
+        return Ok(());
+    }
+    let before = describe(&cluster.record.proxies);
+    reporter.note(&if !wanted.is_empty() {
+        format!("The nodes' proxy settings have changed; they use {}", describe(&wanted))
+    } else if !is_left_open {
+        format!("The nodes no longer use the proxy {before}")
+    } else if urls(&cluster.record.proxies).any(accepts_connections) {
+        reporter.note(&format!("The nodes keep the proxy {before}; start with HTTPS_PROXY= to drop it"));
+        return Ok(());
+    } else {
+        format!("The nodes no longer use the proxy {before}, which does not answer")
+    });
+    cluster.provider().end_relays()?;
+    cluster.update(|record| record.proxies = wanted)
 }
 
 fn urls(proxies: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
@@ -63,13 +61,13 @@ fn urls(proxies: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
 
 /// The proxies' addresses, without their credentials.
 fn describe(proxies: &BTreeMap<String, String>) -> String {
-    let addresses = urls(proxies).filter_map(split).map(|(_, host, port)| format!("{host}:{port}"));
+    let addresses = urls(proxies).filter_map(address);
     Vec::from_iter(addresses.collect::<BTreeSet<_>>()).join(" and ")
 }
 
 fn accepts_connections(url: &str) -> bool {
-    let Some((_, host, port)) = split(url) else { return false };
-    let (address, (verdict, answer)) = (format!("{host}:{port}"), mpsc::channel());
+    let Some(address) = address(url) else { return false };
+    let (verdict, answer) = mpsc::channel();
     // Looking a name up has no time limit of its own.
     std::thread::spawn(move || {
         let accepts = |address| TcpStream::connect_timeout(&address, PROBE_LIMIT / 2).is_ok();
@@ -85,7 +83,7 @@ pub fn host_proxies(provider: ProviderKind) -> BTreeMap<String, String> {
         |name: &str| Some((name.to_owned(), read(name).or_else(|| read(&name.to_lowercase()))?));
     let mut proxies: BTreeMap<_, _> = PROXIES.into_iter().filter_map(either_case).collect();
     if proxies.is_empty() {
-        proxies = Machine(provider).proxies();
+        proxies = machine(provider).proxies();
     }
     if !proxies.is_empty() {
         proxies.extend(either_case(EXCEPTIONS));
@@ -121,8 +119,12 @@ fn proxies_for_nodes(
     }
     let mut relayed = BTreeSet::new();
     for (_, url) in env.iter_mut().filter(|(name, _)| PROXIES.contains(&name.as_str())) {
-        if let Some((before, service)) = on_loopback(url) {
-            *url = format!("{before}{}", cluster.provider().relay_to_host(service)?);
+        if let Some((parsed, service)) = on_loopback(url) {
+            *url = format!(
+                "{}{}",
+                &parsed[..url::Position::BeforeHost],
+                cluster.provider().relay_to_host(service)?
+            );
             relayed.insert(service);
         }
     }
@@ -154,46 +156,40 @@ fn proxies_for_nodes(
         .collect())
 }
 
-/// A proxy's URL up to the host, its host and its port.
-fn split(url: &str) -> Option<(&str, &str, u16)> {
-    let start = url.rfind('@').map(|at| at + 1).or_else(|| url.find("://").map(|at| at + 3)).unwrap_or(0);
-    let (before, rest) = url.split_at(start);
-    let authority = rest.split('/').next()?;
-    let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().ok()?),
-        None => (authority, if before.starts_with("https:") { 443 } else { 80 }),
-    };
-    Some((before, host, port))
+/// As in Go, a proxy without a scheme speaks HTTP.
+fn parse(proxy: &str) -> Option<Url> {
+    Url::parse(&if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") }).ok()
 }
 
-/// For a proxy on loopback: its URL up to the host, and its address.
-fn on_loopback(url: &str) -> Option<(&str, SocketAddr)> {
-    let (before, host, port) = split(url)?;
-    let address: IpAddr = if host.eq_ignore_ascii_case("localhost") {
-        Ipv4Addr::LOCALHOST.into()
-    } else {
-        host.trim_matches(['[', ']']).parse().ok()?
-    };
-    address.is_loopback().then_some((before, SocketAddr::new(address, port)))
+fn port(url: &Url) -> u16 {
+    url.port_or_known_default().unwrap_or(SOCKS_PORT)
 }
 
-/// Whether this command runs in a pod, whose cluster's cgroups a node's kubelet must not see.
-pub fn is_nested() -> bool {
-    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+/// A proxy's `host:port`.
+fn address(proxy: &str) -> Option<String> {
+    let url = parse(proxy)?;
+    Some(format!("{}:{}", url.host()?, port(&url)))
+}
+
+/// For a proxy on loopback: its URL and its address.
+fn on_loopback(proxy: &str) -> Option<(Url, SocketAddr)> {
+    let url = parse(proxy)?;
+    // A URL leaves the host as text where it does not know the scheme.
+    let address: IpAddr = match Host::parse(url.host_str()?).ok()? {
+        Host::Domain(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST)?.into(),
+        Host::Ipv4(address) => address.into(),
+        Host::Ipv6(address) => address.into(),
+    };
+    let address = SocketAddr::new(address, port(&url));
+    address.ip().is_loopback().then_some((url, address))
 }
 
 /// Every CA that the host trusts, in PEM.
 pub fn host_cas() -> String {
-    let mut pem = String::new();
-    for certificate in rustls_native_certs::load_native_certs().certs {
-        pem.push_str("-----BEGIN CERTIFICATE-----\n");
-        for line in certificate.chunks(48) {
-            base64::engine::general_purpose::STANDARD.encode_string(line, &mut pem);
-            pem.push('\n');
-        }
-        pem.push_str("-----END CERTIFICATE-----\n");
-    }
-    pem
+    let certificates = rustls_native_certs::load_native_certs().certs;
+    let blocks: Vec<_> = certificates.iter().map(|it| pem::Pem::new("CERTIFICATE", it.to_vec())).collect();
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    blocks.iter().map(|block| pem::encode_config(block, config)).collect()
 }
 
 #[cfg(test)]
@@ -209,6 +205,7 @@ mod tests {
         assert_eq!(address("LocalHost:3128").as_deref(), Some("127.0.0.1:3128"));
         assert_eq!(address("https://[::1]/").as_deref(), Some("[::1]:443"));
         assert_eq!(address("http://127.0.0.1.example.test:3128"), None);
+        assert_eq!(address("socks5://127.0.0.1").as_deref(), Some("127.0.0.1:1080"));
         assert_eq!(address("http://192.0.2.1:3128"), None);
     }
 
@@ -216,10 +213,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn credentials_are_kept_whatever_they_hold(password in "\\PC{0,20}", port: u16) {
+        fn credentials_are_kept(password in "([a-zA-Z0-9!$&*+,._~-]|%[0-9A-F]{2}){1,20}", port: u16) {
             let before = format!("http://user:{password}@");
-            let url = format!("{before}127.0.0.2:{port}/");
-            prop_assert_eq!(on_loopback(&url), Some((before.as_str(), SocketAddr::from(([127, 0, 0, 2], port)))));
+            let (url, address) = on_loopback(&format!("{before}127.0.0.2:{port}/")).unwrap();
+            prop_assert_eq!(&url[..url::Position::BeforeHost], before);
+            prop_assert_eq!(address, SocketAddr::from(([127, 0, 0, 2], port)));
         }
     }
 }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use skiff_spec::protocol::{ForceNewEtcdCluster, InspectPath};
 
 use crate::Cluster;
-use crate::wait::Waiter;
+use crate::operation::Operation;
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const PEER_PORT: u16 = 2380;
-const FORCE_NEW_CLUSTER: &str = include_str!("force-new-cluster.sh");
 /// How long a lone survivor asks for its peer's removal before it takes the peer for dead.
 const PEER_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -35,22 +35,23 @@ pub(crate) struct Etcd<'a> {
 impl<'a> Etcd<'a> {
     /// `None` where the user has an etcd of their own.
     pub fn in_node(cluster: &'a Cluster, node: &'a str) -> Result<Option<Self>> {
-        let found = cluster.run(node, &["sh", "-c", r#"if [ -e "$0" ]; then echo yes; fi"#, MANIFEST])?;
-        Ok((!found.is_empty()).then_some(Self { cluster, node }))
+        let found = cluster.node(node).call(InspectPath { path: MANIFEST.into() })?;
+        Ok(found.map(|_| Self { cluster, node }))
     }
 
     /// Has the other members dial this one by name, since its address may change at the next start.
     pub fn advertise_by_name(&self) -> Result<()> {
         let members = self.members()?;
         let own = members.iter().find(|member| member.name == self.node).context("it is no member yet")?;
-        self.call("update", &json!({"ID": own.id.to_string(), "peerURLs": [peer_url(self.node)]})).map(drop)
+        self.call("update", &json!({"ID": own.id.to_string(), "peerURLs": [peer_url(self.node)]}))?;
+        Ok(())
     }
 
     /// Removes the member of the control plane `other`, however far it got in joining.
-    pub fn remove(&self, waiter: &mut Waiter, other: &str) -> Result<()> {
+    pub fn remove(&self, op: &Operation<'_>, other: &str) -> Result<()> {
         let is_theirs = |member: &&Member| member.name == other || member.name.is_empty();
         let mut failing_since = None;
-        waiter.until(&format!("etcd to give up the member {other}"), || {
+        op.until(&format!("etcd to give up the member {other}"), || {
             let members = self.members()?;
             let Some(member) = members.iter().find(is_theirs) else {
                 // An etcd that has only just started lists too few, and serves no client until it has caught up.
@@ -64,11 +65,7 @@ impl<'a> Etcd<'a> {
             // One of two members has no quorum, but it does have every write that was acknowledged.
             if members.len() == 2 && failing_since.get_or_insert_with(Instant::now).elapsed() > PEER_PATIENCE
             {
-                // In a session of its own it runs to its end, also if this command is killed.
-                self.cluster.run(
-                    self.node,
-                    &["setsid", "--wait", "bash", "-c", FORCE_NEW_CLUSTER, "bash", self.node],
-                )?;
+                self.cluster.node(self.node).call(ForceNewEtcdCluster)?;
             }
             Err(refusal)
         })

@@ -4,15 +4,17 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fs_err::File;
 use skiff_process::Reporter;
-use skiff_provider::stored::Stored;
+use skiff_process::wait::{Look, Wait};
 
 use crate::Record;
+use crate::stored::File as _;
 
+pub(crate) const RECORD: &str = "cluster.json";
 const CLUSTERS: &str = "clusters";
 const LOCK_LIMIT: Duration = Duration::from_secs(900);
 
@@ -21,7 +23,7 @@ pub struct Home {
     data: PathBuf,
     cache: PathBuf,
     /// The directory, in `data`, that has one directory for each cluster.
-    shelf: &'static str,
+    subdirectory: &'static str,
 }
 
 impl Home {
@@ -30,7 +32,7 @@ impl Home {
         let path = |variable| std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
         if let Some(home) = path("SKIFF_HOME") {
             let home = std::path::absolute(home)?;
-            return Ok(Self { cache: home.join("cache"), data: home, shelf: CLUSTERS });
+            return Ok(Self { cache: home.join("cache"), data: home, subdirectory: CLUSTERS });
         }
         let xdg = |variable, default| {
             let base = path(variable)
@@ -41,7 +43,7 @@ impl Home {
         Ok(Self {
             data: xdg("XDG_DATA_HOME", ".local/share")?,
             cache: xdg("XDG_CACHE_HOME", ".cache")?,
-            shelf: CLUSTERS,
+            subdirectory: CLUSTERS,
         })
     }
 
@@ -55,11 +57,11 @@ impl Home {
 
     /// The same home, with the spares in place of the clusters.
     pub(crate) fn spares(&self) -> Self {
-        Self { shelf: "spares", ..self.clone() }
+        Self { subdirectory: "spares", ..self.clone() }
     }
 
     fn clusters_dir(&self) -> PathBuf {
-        self.data.join(self.shelf)
+        self.data.join(self.subdirectory)
     }
 
     pub fn cluster_dir(&self, name: &str) -> Result<PathBuf> {
@@ -73,7 +75,7 @@ impl Home {
     }
 
     pub(crate) fn record_path(&self, name: &str) -> Result<PathBuf> {
-        Ok(self.cluster_dir(name)?.join("cluster.json"))
+        Ok(self.cluster_dir(name)?.join(RECORD))
     }
 
     pub fn record(&self, name: &str) -> Result<Option<Record>> {
@@ -81,24 +83,20 @@ impl Home {
     }
 
     /// Every cluster that has a record, readable or not, sorted.
-    pub fn names(&self) -> Vec<String> {
-        let mut names = self.directories();
+    pub fn names(&self) -> Result<Vec<String>> {
+        let mut names = self.directories()?;
         names.retain(|name| self.record_path(name).is_ok_and(|path| path.exists()));
-        names
+        Ok(names)
     }
 
     /// The names of the clusters' directories, sorted.
-    pub(crate) fn directories(&self) -> Vec<String> {
-        let entries = std::fs::read_dir(self.clusters_dir()).into_iter().flatten().flatten();
-        let mut names: Vec<String> =
-            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
-        names
+    pub(crate) fn directories(&self) -> Result<Vec<String>> {
+        entry_names(&self.clusters_dir())
     }
 
     /// The records that this release can read, sorted by name.
     pub fn records(&self) -> Result<Vec<Record>> {
-        Ok(self.names().iter().filter_map(|name| self.record(name).ok().flatten()).collect())
+        Ok(self.names()?.iter().filter_map(|name| self.record(name).unwrap_or_default()).collect())
     }
 
     /// Takes a cluster's lock, which is on its directory, unless another command holds it.
@@ -121,7 +119,7 @@ impl Home {
             match file.file().try_lock() {
                 Ok(()) if is_current(&file) => {
                     let held = Arc::new(file.into_file());
-                    skiff_provider::engine::share_lock(&held);
+                    skiff_provider::share_lock(&held);
                     return Ok(Some(Lock { held, dir }));
                 }
                 Ok(()) => {}
@@ -134,26 +132,32 @@ impl Home {
     }
 
     pub(crate) fn lock(&self, name: &str, reporter: &dyn Reporter) -> Result<Lock> {
-        let start = Instant::now();
-        let mut told = false;
-        loop {
+        let holder = format!("another skiff command that is still changing cluster {name:?}");
+        let (wait, mut told) = (Wait::new(reporter, LOCK_LIMIT).every(Duration::from_millis(50)), false);
+        wait.poll(|| {
             if let Some(lock) = self.try_lock(name)? {
-                return Ok(lock);
+                return Ok(Look::Done(lock));
             }
-            reporter.check_interrupt()?;
-            skiff_process::deadline::check()
-                .with_context(|| format!("another skiff command is still changing cluster {name:?}"))?;
-            ensure!(
-                start.elapsed() < LOCK_LIMIT,
-                "another skiff command is still changing cluster {name:?}; end it first"
-            );
-            if start.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut told, true) {
-                reporter
-                    .note(&format!("Waiting for another skiff command that is changing cluster {name:?}"));
+            if wait.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut told, true) {
+                reporter.note(&format!("Waiting for {holder}"));
             }
-            std::thread::sleep(Duration::from_millis(50));
-        }
+            Ok(Look::Pending(holder.clone()))
+        })
     }
+}
+
+/// What is in `dir`, sorted; nothing if there is no such directory. skiff makes no name that is not text.
+pub(crate) fn entry_names(dir: &Path) -> Result<Vec<String>> {
+    let entries = match fs_err::read_dir(dir) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        names.extend(entry?.file_name().into_string());
+    }
+    names.sort();
+    Ok(names)
 }
 
 pub(crate) struct Lock {

@@ -1,42 +1,42 @@
-//! The life cycle of a cluster.
+//! The life cycle of a cluster. Each command edits the cluster's [`Record`], and `reconcile` then makes it so.
 
+mod add_node;
 mod cluster;
 mod create;
 mod delete;
 pub mod diagnosis;
 mod dns;
+mod drain;
 mod environment;
 mod etcd;
 mod home;
-mod join;
 pub mod load;
-mod migration;
 mod node_client;
-mod node_files;
-mod nodes;
+mod objects;
+mod operation;
 mod pki;
 mod ports;
-mod power;
+pub mod power;
 mod providers;
-mod readiness;
+mod reconcile;
 mod record;
 mod remove_node;
-mod restore;
-mod serving;
 mod shutdown;
-mod snapshot;
+pub mod snapshot;
 pub mod spare;
-mod system_objects;
+mod stored;
+pub mod upgrade;
 mod volumes;
-mod wait;
 
+pub use add_node::add_node;
 pub use cluster::{Cluster, State};
 pub use create::{CreateOptions, NameTaken, create, preflight};
 pub use delete::{DeleteOptions, delete};
+pub use dns::{dns_domain, dns_objects};
 pub use home::Home;
 pub use node_client::{NodeClient, OutdatedNode};
-pub use pki::CertificateInfo;
+pub use operation::{DEFAULT_TIMEOUT, TIMEOUT_VARIABLE, bound as time_bound, limit as time_limit};
+pub use pki::{CertificateInfo, certificates};
 pub use record::{AddedPort, Phase, Record};
+pub use remove_node::remove_nodes;
 pub use shutdown::Grace;
-pub use snapshot::Snapshot;
-pub use wait::{DEFAULT_TIMEOUT, TIMEOUT_VARIABLE, bound as time_bound, limit as time_limit};

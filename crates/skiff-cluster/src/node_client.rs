@@ -15,8 +15,6 @@ use skiff_spec::layout;
 use skiff_spec::node::Status;
 use skiff_spec::protocol::{self, Answer, AnyRequest, Call, Request, WaitForBoot};
 
-use crate::Cluster;
-
 /// Unpacks this skiff, from standard input, under the directory `$1`, and makes `$2` run it. It is the one script
 /// that the host runs in a node, since such a node has nobody to take a request.
 const INSTALL: &str = r#"set -e
@@ -52,12 +50,6 @@ pub struct NodeClient<'a> {
     reporter: &'a dyn Reporter,
     limit: Duration,
     may_copy_skiff: bool,
-}
-
-impl Cluster {
-    pub fn node<'a>(&'a self, name: &'a str) -> NodeClient<'a> {
-        NodeClient::new(self.provider(), name)
-    }
 }
 
 impl<'a> NodeClient<'a> {

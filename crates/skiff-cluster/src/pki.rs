@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
@@ -146,28 +146,23 @@ pub struct CertificateInfo {
     pub days_left: i64,
 }
 
-impl Cluster {
-    /// The certificates of the first control plane.
-    pub fn certificates(&self) -> Result<Vec<CertificateInfo>> {
-        let node = self.record.plan.control_planes().next().context("the cluster has no control plane")?;
-        let mut archive = Vec::new();
-        self.provider().copy_out(&node.name, layout::PKI_DIR, &mut archive)?;
-        let mut found = Vec::new();
-        for entry in tar::Archive::new(archive.as_slice()).entries()? {
-            let (mut entry, mut contents) = (entry?, Vec::new());
-            let name = entry.path()?.iter().skip(1).collect::<PathBuf>().display().to_string();
-            entry.read_to_end(&mut contents)?;
-            let pem = x509_parser::pem::parse_x509_pem(&contents).ok().filter(|_| name.ends_with(".crt"));
-            if let Some(end) =
-                pem.and_then(|(_, pem)| Some(pem.parse_x509().ok()?.validity().not_after.to_datetime()))
-            {
-                found.push(CertificateInfo {
-                    name,
-                    days_left: (end - OffsetDateTime::now_utc()).whole_days(),
-                });
-            }
+/// The certificates of the first control plane.
+pub fn certificates(cluster: &Cluster) -> Result<Vec<CertificateInfo>> {
+    let node = cluster.first_control_plane()?;
+    let mut archive = Vec::new();
+    cluster.provider().copy_out(&node.name, layout::PKI_DIR, &mut archive)?;
+    let mut found = Vec::new();
+    for entry in tar::Archive::new(archive.as_slice()).entries()? {
+        let (mut entry, mut contents) = (entry?, Vec::new());
+        let name = entry.path()?.iter().skip(1).collect::<PathBuf>().display().to_string();
+        entry.read_to_end(&mut contents)?;
+        let pem = x509_parser::pem::parse_x509_pem(&contents).ok().filter(|_| name.ends_with(".crt"));
+        if let Some(end) =
+            pem.and_then(|(_, pem)| Some(pem.parse_x509().ok()?.validity().not_after.to_datetime()))
+        {
+            found.push(CertificateInfo { name, days_left: (end - OffsetDateTime::now_utc()).whole_days() });
         }
-        found.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(found)
     }
+    found.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(found)
 }

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
 use skiff_process::Reporter;
-use skiff_provider::Machine;
+use skiff_provider::machine;
 use skiff_spec::Fault;
 use skiff_spec::plan::{Plan, PortMapping, Protocol, ProviderKind};
 
@@ -19,7 +19,7 @@ const FREE_RANGE: std::ops::Range<u16> = 20_000..30_000;
 
 /// Refuses a plan whose ports are taken, and fills in those that were left open.
 pub fn assign(plan: &mut Plan, provider: ProviderKind, sources: &BTreeMap<u16, String>) -> Result<()> {
-    let address = Machine(provider).reachable(plan.networking.api_server_address);
+    let address = machine(provider).reachable(plan.networking.api_server_address);
     if address != plan.networking.api_server_address {
         plan.networking.api_server_address = address;
         let api_node = plan.api_node().map(|node| node.name.clone());
@@ -63,12 +63,12 @@ pub fn claim(port: PortMapping, provider: ProviderKind, taken: &[PortMapping]) -
     }
     match try_bind(&port) {
         Err(error)
-            if error.kind() == ErrorKind::AddrInUse && Machine(provider).remote_address().is_none() =>
+            if error.kind() == ErrorKind::AddrInUse && machine(provider).remote_address().is_none() =>
         {
             Err(diagnosis::port_taken(&port))
         }
         // An engine binds the port itself, with its own privileges and perhaps on another machine.
-        Err(error) if Machine(provider).is_callers() => {
+        Err(error) if machine(provider).capabilities().binds_ports_as_caller => {
             let advice = match error.kind() {
                 ErrorKind::PermissionDenied => {
                     "choose a port from 1024 up, or lower net.ipv4.ip_unprivileged_port_start"
@@ -110,11 +110,7 @@ impl Cluster {
         reporter: &dyn Reporter,
     ) -> Result<PortMapping> {
         let _lock = self.lock(reporter)?;
-        ensure!(
-            self.record.plan.node(node).is_some(),
-            "cluster {:?} has no node {node:?}; `skiff get nodes` lists them",
-            self.name()
-        );
+        self.planned_node(node)?;
         let published = self.ports();
         if let Some(other) = published.iter().find(|other| other.mapping.clashes_with(&mapping)) {
             ensure!(

@@ -1,16 +1,13 @@
-//! What is stored about a cluster. It is written before the things that it names are made.
+//! What is known about a cluster. It is written before the things that it names are made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
 use skiff_provider::NodeImage;
-use skiff_provider::stored::Stored;
 use skiff_spec::plan::{Plan, PortMapping, ProviderKind};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Record {
     pub plan: Plan,
     pub provider: ProviderKind,
@@ -19,9 +16,9 @@ pub struct Record {
     pub created: String,
     /// The first control plane's image, which nodes that are added later get too.
     pub image: NodeImage,
-    /// The ids of all images that nodes were made from.
-    pub image_ids: Vec<String>,
-    /// Known once the first node has started.
+    /// The ids of all images that nodes have been made from.
+    pub image_ids: BTreeSet<String>,
+    /// The version of the first control plane, once it has started.
     pub kubernetes_version: Option<String>,
     /// What shows that the cluster's DNS works; absent where it is not expected to.
     pub dns: Option<DnsProbe>,
@@ -32,17 +29,12 @@ pub struct Record {
     /// Settings that nodes keep from the cluster's creation, whatever the environment of a later command.
     pub proxies: BTreeMap<String, String>,
     pub snapshotter: Option<String>,
-    /// Set while a restore replaces the nodes; the next command undoes it.
-    pub restoring: Option<String>,
+    pub restoring: Option<Restoring>,
+    /// An upgrade that has begun. The next command finishes it, or undoes it.
+    pub upgrade: Option<Upgrade>,
 }
 
-impl Stored for Record {
-    const MIGRATIONS: &[skiff_provider::stored::Migration] =
-        &[|file| crate::record::name_plan(file, "/plan")];
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Creating,
     Created,
@@ -51,41 +43,74 @@ pub enum Phase {
     Deleting,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// How far an unfinished restore has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Restoring {
+    /// The nodes are being replaced, and none has run since. The next command undoes this.
+    Replacing,
+    /// The restored nodes may have run. Only a record of format 1 says this.
+    MayHaveRun,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DnsProbe {
     pub server: IpAddr,
     pub name: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AddedPort {
     pub node: String,
     pub mapping: PortMapping,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Upgrade {
+    /// In the order in which they are made.
+    pub steps: Vec<NodeUpgrade>,
+    /// How many of them are complete.
+    pub done: usize,
+    /// The next step has drained its node, and may have changed it.
+    pub has_drained: bool,
+    /// The image that each node had before.
+    pub previous_images: BTreeMap<String, NodeImage>,
+    /// The nodes that the user had cordoned, and that stay so.
+    pub cordoned: Vec<String>,
+    /// The image that the user named, if any.
+    pub reference: Option<String>,
+    /// Why it is being undone.
+    pub failure: Option<String>,
+}
+
+/// One node's move to one image.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeUpgrade {
+    pub node: String,
+    pub version: String,
+    pub image: NodeImage,
+    /// This control plane is the first to get the image, and so runs `kubeadm upgrade apply`.
+    pub applies: bool,
+}
+
+impl Upgrade {
+    /// The step whose node is being changed.
+    pub fn current(&self) -> Option<&NodeUpgrade> {
+        self.steps.get(self.done).filter(|_| self.has_drained && self.failure.is_none())
+    }
+
+    /// The steps that have changed a node, or may have.
+    pub fn begun(&self) -> impl Iterator<Item = &NodeUpgrade> {
+        self.steps.iter().take(self.done + usize::from(self.has_drained))
+    }
+
+    /// The image that `node` is to have now, if the upgrade has reached it.
+    pub fn image_of(&self, node: &str) -> Option<&NodeImage> {
+        let latest = self.begun().filter(|step| step.node == node).last()?;
+        if self.failure.is_some() { self.previous_images.get(node) } else { Some(&latest.image) }
+    }
+}
+
 /// The time, in RFC 3339 as records and Kubernetes write it.
 pub(crate) fn now() -> String {
     humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()
-}
-
-/// Version 1 stored the name of the tool that made a cluster, and version 2 stores what that stood for.
-pub(crate) fn name_plan(file: &mut serde_json::Value, pointer: &str) -> anyhow::Result<()> {
-    use anyhow::Context;
-    let plan = file.pointer_mut(pointer).context("it has no plan")?;
-    let (owner, name) = plan["flavor"].as_str().zip(plan["name"].as_str()).context("it has no name")?;
-    let (is_kind, is_microk8s) = (owner == "kind", owner == "microk8s");
-    let context = if is_microk8s && name == owner { name.to_owned() } else { format!("{owner}-{name}") };
-    let labels = if is_kind { "io.x-k8s.kind" } else { "skiff" };
-    plan["naming"] = serde_json::json!({
-        "owner": owner,
-        "context": context,
-        "kubeconfigCluster": if is_microk8s { format!("{context}-cluster") } else { context.clone() },
-        "clusterLabel": format!("{labels}.cluster"),
-        "roleLabel": format!("{labels}.role"),
-        "network": if is_kind { "kind" } else { "skiff" },
-        "networkVariablePrefix": if is_kind { "KIND_EXPERIMENTAL" } else { "SKIFF" },
-    });
-    let networking = plan["networking"].as_object_mut().context("it has no networking")?;
-    networking.insert("inDaemonSet".into(), is_kind.into());
-    Ok(())
 }

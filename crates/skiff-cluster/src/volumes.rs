@@ -1,16 +1,17 @@
 //! The volumes whose data is on one node, and would go with it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Value, json};
-use skiff_kube::object::{array, name, text, uid};
-use skiff_kube::{Client, selector};
+use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PersistentVolume, PersistentVolumeClaim};
+use kube::ResourceExt;
+use serde_json::json;
+use skiff_kube::blocking::Client;
 use skiff_spec::plan::NodePlan;
+use skiff_spec::protocol::{InspectPath, PathKind};
 
 use crate::Cluster;
-
-const VOLUMES: &str = "/api/v1/persistentvolumes";
 
 pub(crate) struct NodeVolume {
     name: String,
@@ -36,66 +37,78 @@ impl NodeVolume {
             return Ok(());
         }
         if let Some((namespace, claim)) = &self.claim {
-            client.delete(&format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}"))?;
+            client.namespaced::<PersistentVolumeClaim>(namespace).delete(claim)?;
         }
-        client.delete(&format!("{VOLUMES}/{}", self.name))
+        client.all::<PersistentVolume>().delete(&self.name)
     }
 
     pub fn is_gone(&self, client: &Client) -> Result<bool> {
-        let path = format!("{VOLUMES}/{}", self.name);
-        let Some(volume) = client.get_opt(&path)?.filter(|_| self.is_pinned) else { return Ok(true) };
+        let volumes = client.all::<PersistentVolume>();
+        let Some(volume) = volumes.get_opt(&self.name)?.filter(|_| self.is_pinned) else { return Ok(true) };
         // A provisioner's finalizer waits for it to remove the data, which has gone with the node.
-        if volume["status"]["phase"] != "Bound" {
-            client.merge_patch(&path, &json!({"metadata": {"finalizers": null}}))?;
+        if volume.status.and_then(|status| status.phase).as_deref() != Some("Bound") {
+            volumes.merge_patch(&self.name, json!({"metadata": {"finalizers": null}}))?;
         }
         Ok(false)
     }
 }
 
-impl Cluster {
-    pub(crate) fn volumes_on(&self, node: &NodePlan, client: &Client) -> Result<Vec<NodeVolume>> {
-        let mut others = client.list("/api/v1/nodes")?;
-        let own = others.extract_if(.., |object| name(object) == node.name).next();
-        // The Node may have been deleted with kubectl.
-        let own = own.unwrap_or_else(
-            || json!({"metadata": {"name": node.name, "labels": {"kubernetes.io/hostname": node.name}}}),
-        );
-        let claims = client.list("/api/v1/persistentvolumeclaims")?;
-        let mut found = Vec::new();
-        for volume in client.list(VOLUMES)? {
-            let path =
-                volume["spec"]["hostPath"]["path"].as_str().or(volume["spec"]["local"]["path"].as_str());
-            // What is under a mount is on the host, and stays there.
-            let is_on_host =
-                |path| node.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.container_path));
-            if !can_mount(&own, &volume) || path.is_some_and(is_on_host) {
-                continue;
-            }
-            let is_confined = volume["spec"]["nodeAffinity"].is_object();
-            let is_pinned = is_confined && !others.iter().any(|other| can_mount(other, &volume));
-            if is_pinned || path.is_some_and(|path| self.may_hold_files(&node.name, path)) {
-                let bound = claims.iter().find(|claim| uid(claim) == text(&volume, "/spec/claimRef/uid"));
-                let claim = bound
-                    .map(|claim| (text(claim, "/metadata/namespace").to_owned(), name(claim).to_owned()));
-                found.push(NodeVolume { name: name(&volume).to_owned(), claim, is_pinned });
-            }
+pub(crate) fn on_node(cluster: &Cluster, node: &NodePlan) -> Result<Vec<NodeVolume>> {
+    let client = cluster.kube()?;
+    let mut others = client.all::<Node>().list()?;
+    let own = others.extract_if(.., |object| object.name_any() == node.name).next();
+    // The Node may have been deleted with kubectl.
+    let labels = own.and_then(|own| own.metadata.labels);
+    let labels = labels.unwrap_or_else(|| [("kubernetes.io/hostname".to_owned(), node.name.clone())].into());
+    // A node that does not run cannot say that it has no files.
+    let may_hold_files = |path: &String| {
+        let found = cluster.node(&node.name).call(InspectPath { path: path.clone() });
+        !matches!(found, Ok(None | Some(PathKind::EmptyDirectory)))
+    };
+    // What is under a mount is on the host, and stays there.
+    let is_on_host =
+        |path: &String| node.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.container_path));
+    let (claims, mut found) = (client.all::<PersistentVolumeClaim>().list()?, Vec::new());
+    for volume in client.all::<PersistentVolume>().list()? {
+        let Some(spec) = &volume.spec else { continue };
+        let path = spec.host_path.as_ref().map(|it| &it.path).or(spec.local.as_ref().map(|it| &it.path));
+        let terms =
+            spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()).map(|it| &it.node_selector_terms);
+        let can_mount = |name: &str, labels: &BTreeMap<String, String>| {
+            let fields = [("metadata.name".to_owned(), name.to_owned())].into();
+            terms.is_none_or(|terms| {
+                terms
+                    .iter()
+                    .any(|it| all_hold(&it.match_expressions, labels) && all_hold(&it.match_fields, &fields))
+            })
+        };
+        if !can_mount(&node.name, &labels) || path.is_some_and(is_on_host) {
+            continue;
         }
-        Ok(found)
+        let is_pinned =
+            terms.is_some() && !others.iter().any(|other| can_mount(&other.name_any(), other.labels()));
+        if is_pinned || path.is_some_and(may_hold_files) {
+            let uid = spec.claim_ref.as_ref().and_then(|claim| claim.uid.clone());
+            let bound = claims.iter().find(|claim| claim.uid() == uid);
+            let claim = bound.map(|claim| (claim.namespace().unwrap_or_default(), claim.name_any()));
+            found.push(NodeVolume { name: volume.name_any(), claim, is_pinned });
+        }
     }
-
-    /// A node that does not run cannot say that it has none.
-    fn may_hold_files(&self, node: &str, path: &str) -> bool {
-        let first = r#"[ ! -e "$1" ] || ls -A -- "$1" | head -n 1"#;
-        !self.run(node, &["sh", "-c", first, "sh", path]).is_ok_and(|found| found.is_empty())
-    }
+    Ok(found)
 }
 
-fn can_mount(node: &Value, volume: &Value) -> bool {
-    let fields = json!({"metadata": {"labels": {"metadata.name": name(node)}}});
-    let holds = |term: &Value| {
-        selector::matches(&json!({"matchExpressions": term["matchExpressions"]}), node)
-            && selector::matches(&json!({"matchExpressions": term["matchFields"]}), &fields)
-    };
-    let terms = array(volume, "/spec/nodeAffinity/required/nodeSelectorTerms");
-    terms.is_empty() || terms.iter().any(holds)
+fn all_hold(requirements: &Option<Vec<NodeSelectorRequirement>>, labels: &BTreeMap<String, String>) -> bool {
+    requirements.iter().flatten().all(|requirement| {
+        let (actual, mut values) = (labels.get(&requirement.key), requirement.values.iter().flatten());
+        let number = |text: &String| text.parse::<i64>().ok();
+        match requirement.operator.as_str() {
+            "In" => values.any(|value| Some(value) == actual),
+            "NotIn" => values.all(|value| Some(value) != actual),
+            "Exists" => actual.is_some(),
+            "DoesNotExist" => actual.is_none(),
+            operator => (actual.and_then(number).zip(values.next().and_then(number))).is_some_and(
+                |(actual, bound)| if operator == "Gt" { actual > bound } else { actual < bound },
+            ),
+        }
+    })
 }

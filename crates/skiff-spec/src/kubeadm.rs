@@ -6,6 +6,7 @@ mod check;
 mod components;
 mod patch;
 mod repair;
+pub mod upgrade;
 mod version;
 
 use std::collections::BTreeMap;

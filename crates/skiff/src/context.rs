@@ -131,7 +131,7 @@ impl Context {
         if let Some(name) = self.given_name(flag) {
             return Cluster::open(&home, &name);
         }
-        let names = home.names();
+        let names = home.names()?;
         let default = self.face.name();
         match names.as_slice() {
             _ if self.face != Face::Skiff || names.iter().any(|name| name == default) => {
@@ -144,6 +144,16 @@ impl Context {
                 names.join(", ")
             ),
         }
+    }
+
+    /// For the commands that only look at a cluster, and so do not finish its upgrade.
+    pub fn warn_of_abandoned_upgrade(&self, cluster: &Cluster) -> Result<()> {
+        if cluster.has_abandoned_upgrade()? {
+            let name = cluster.name();
+            self.reporter()
+                .warn(&format!("an upgrade of {name:?} was cut short; `skiff start -n {name}` finishes it"));
+        }
+        Ok(())
     }
 
     /// Like [`Context::open`], but a node's full name is enough to choose its cluster.

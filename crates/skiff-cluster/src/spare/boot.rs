@@ -6,13 +6,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use skiff_process::Reporter;
-use skiff_provider::stored::Stored;
 use skiff_spec::layout;
-use skiff_spec::plan::{Plan, ProviderKind};
+use skiff_spec::plan::Plan;
 
 use super::fingerprint::fingerprint;
 use super::{Order, Spare};
 use crate::create::build;
+use crate::operation::Operation;
+use crate::stored::File;
 use crate::{CreateOptions, Home};
 
 /// The hidden command of skiff's that calls [`boot`].
@@ -30,7 +31,8 @@ const NODE_STATE: [&str; 6] = [
 
 /// Fails if a cluster with these options cannot have a spare.
 pub fn check(options: &CreateOptions) -> Result<()> {
-    if let Some(engine) = options.provider.filter(|provider| *provider != ProviderKind::Native) {
+    let needed = super::provider()?;
+    if let Some(engine) = options.provider.filter(|provider| *provider != needed) {
         bail!("--spare needs the native provider, not {}; leave out one of the two", engine.name());
     }
     for mount in options.plan.nodes.iter().flat_map(|node| &node.mounts).filter(|mount| !mount.read_only) {
@@ -80,7 +82,7 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
     let options = CreateOptions {
         plan: order.plan.clone(),
         port_sources: Default::default(),
-        provider: Some(ProviderKind::Native),
+        provider: Some(super::provider()?),
         prefers_engine: false,
         kubernetes_version: order.kubernetes_version.clone(),
         snapshotter: None,
@@ -90,10 +92,11 @@ pub fn boot(home: &Home, name: &str) -> Result<()> {
         kubeconfig: None,
     };
     let reporter = UntilCalledOff(spare.order_path());
-    let booted = build(&spare.spares, &options, &reporter).and_then(|cluster| cluster.fall_asleep(&reporter));
+    let booted = build(&spare.spares, &options, &reporter)
+        .and_then(|mut cluster| super::freeze::freeze(&Operation::new(&mut cluster, &reporter)?));
     match booted {
         Err(error) if !reporter.interrupted() => {
-            crate::delete::delete_leftovers(&spare.spares, name)?;
+            crate::delete::delete_leftovers(&spare.spares, name, &[])?;
             Order { failure: Some(format!("{error:#}")), ..order }.store(&spare.order_path())
         }
         _ => Ok(()),

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use skiff_image::{Digest, host_architecture};
 use skiff_process::Reporter;
-use skiff_provider::kit::Kit;
-use skiff_spec::plan::{Mount, ProviderKind};
+use skiff_provider::NodeBinary;
+use skiff_spec::plan::Mount;
 
 use crate::create::ensure_images;
 use crate::{CreateOptions, Home, environment, providers};
@@ -17,13 +17,13 @@ const MOST_FILES: usize = 1000;
 
 pub fn fingerprint(home: &Home, options: &CreateOptions, reporter: &dyn Reporter) -> Result<String> {
     let plan = &options.plan;
-    let provider = providers::open(home, ProviderKind::Native, &plan.name, &plan.naming)?;
+    let provider = providers::open(home, super::provider()?, &plan.name, &plan.naming)?;
     let inputs = json!({
         "plan": plan,
         "snapshotter": options.snapshotter,
         "images": ensure_images(&*provider, options, reporter)?,
-        "skiff": Kit::id_for(host_architecture())?,
-        "proxies": environment::host_proxies(ProviderKind::Native),
+        "skiff": NodeBinary::id_for(host_architecture())?,
+        "proxies": environment::host_proxies(super::provider()?),
         "pullCacheSize": std::env::var(skiff_image::registry::CACHE_SIZE_VARIABLE).ok(),
         "cas": environment::host_cas(),
         "mounts": plan.nodes.iter().flat_map(|node| &node.mounts).map(stamps).collect::<Vec<_>>(),

@@ -5,39 +5,39 @@
 
 mod boot;
 mod fingerprint;
-mod sleep;
+mod freeze;
 mod take;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
 use skiff_process::Reporter;
 use skiff_provider::NodeState;
-use skiff_provider::stored::{NewerFormat, Stored};
-use skiff_spec::plan::Plan;
+use skiff_provider::stored::NewerFormat;
+use skiff_spec::plan::{Plan, ProviderKind};
 
 pub use self::boot::{COMMAND, boot, check, order};
 pub(crate) use self::take::take;
 use crate::delete::delete_leftovers;
 use crate::home::Lock;
+use crate::stored::File;
 use crate::{Cluster, Home, Phase};
 
 /// What a spare is made from. Removing the file calls off a spare that is still starting.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Order {
-    plan: Plan,
-    kubernetes_version: Option<String>,
+#[derive(Debug, Clone)]
+pub(crate) struct Order {
+    pub plan: Plan,
+    pub kubernetes_version: Option<String>,
     /// A `create` takes the spare only if its own is the same.
-    fingerprint: String,
+    pub fingerprint: String,
     /// Why the spare did not start.
-    failure: Option<String>,
+    pub failure: Option<String>,
 }
 
-impl Stored for Order {
-    const MIGRATIONS: &[skiff_provider::stored::Migration] =
-        &[|file| crate::record::name_plan(file, "/plan")];
+/// The provider that can keep a frozen cluster under one name and run it under another.
+pub fn provider() -> Result<ProviderKind> {
+    let machine = skiff_provider::machines().find(|machine| machine.capabilities().spares);
+    Ok(machine.context("--spare needs the native provider, which needs Linux")?.kind())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,8 +67,8 @@ pub struct Spare {
 
 impl Spare {
     /// Sorted by name.
-    pub fn all(home: &Home) -> Vec<Self> {
-        home.spares().directories().iter().filter_map(|name| Self::find(home, name)).collect()
+    pub fn all(home: &Home) -> Result<Vec<Self>> {
+        Ok(home.spares().directories()?.iter().filter_map(|name| Self::find(home, name)).collect())
     }
 
     pub fn find(home: &Home, name: &str) -> Option<Self> {
@@ -90,17 +90,20 @@ impl Spare {
 
     /// Ends the spare and removes its files.
     pub fn remove(&self, reporter: &dyn Reporter) -> Result<()> {
-        self.clear(reporter).map(drop)
+        self.clear(reporter)?;
+        Ok(())
     }
 
     /// Like [`Spare::remove`], and returns the lock on the empty directory.
     fn clear(&self, reporter: &dyn Reporter) -> Result<Lock> {
-        let is_newer = |error: &anyhow::Error| error.is::<NewerFormat>();
-        let unreadable = [Order::load(&self.order_path()).err(), self.spares.record(&self.name).err()];
-        unreadable.into_iter().flatten().find(is_newer).map_or(Ok(()), Err)?;
+        for unreadable in [Order::load(&self.order_path()).err(), self.spares.record(&self.name).err()] {
+            if let Some(error) = unreadable.filter(|error| error.is::<NewerFormat>()) {
+                return Err(error);
+            }
+        }
         let _ = std::fs::remove_file(self.order_path());
         let lock = self.spares.lock(&self.name, reporter)?;
-        delete_leftovers(&self.spares, &self.name)?;
+        delete_leftovers(&self.spares, &self.name, &[])?;
         Ok(lock)
     }
 

@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use skiff_process::{Reporter, step};
-use skiff_provider::stored::Stored;
-use skiff_spec::plan::{Plan, ProviderKind};
+use skiff_spec::plan::Plan;
 
 use super::fingerprint::fingerprint;
 use super::{Order, Spare};
 use crate::home::Lock;
-use crate::{Cluster, CreateOptions, Home, Phase, ports, record, wait};
+use crate::operation::{self, Operation};
+use crate::stored::File;
+use crate::{Cluster, CreateOptions, Home, Phase, delete, ports, record};
 
 /// Takes over the spare of this name, if it suits `options`; any other is dropped. `lock` is the name's.
 pub fn take(
@@ -33,16 +34,16 @@ pub fn take(
     };
     // A port that is taken is no fault of the spare's, which goes on waiting.
     let mut plan = options.plan.clone();
-    ports::assign(&mut plan, ProviderKind::Native, &options.port_sources)?;
+    ports::assign(&mut plan, frozen.record.provider, &options.port_sources)?;
 
     let mut cluster = adopt(&spare, frozen, spare_lock, home, lock)?;
     let woken = step(reporter, "Taking over the spare (native provider)", || {
-        cluster.publish_ports_of(plan)?;
-        cluster.wake(wait::limit(options.wait)?, reporter)?;
+        publish_ports(&mut cluster, plan)?;
+        super::freeze::thaw(&Operation::with_limit(&mut cluster, operation::limit(options.wait)?, reporter))?;
         cluster.update(|record| record.phase = Phase::Created)
     });
     let Err(error) = woken else { return Ok(Some(cluster)) };
-    cluster.destroy()?;
+    delete::destroy(&mut cluster)?;
     reporter.check_interrupt()?;
     reporter.warn(&format!("the spare did not wake, so the cluster starts afresh: {error:#}"));
     Ok(None)
@@ -56,7 +57,8 @@ fn claim(
     reporter: &dyn Reporter,
 ) -> Result<(Cluster, Lock)> {
     let order = || Order::load(&spare.order_path())?.context("it was being removed");
-    ensure!(options.provider.is_none_or(|it| it == ProviderKind::Native), "it is a native cluster");
+    let provider = super::provider()?;
+    ensure!(options.provider.is_none_or(|it| it == provider), "it is a native cluster");
     ensure!(
         order()?.fingerprint == fingerprint(home, options, reporter)?,
         "the config, the image or skiff has changed"
@@ -85,18 +87,16 @@ fn adopt(
     frozen.update(|record| (record.phase, record.created) = (Phase::Creating, record::now()))?;
     fs_err::remove_file(spare.order_path())?;
     // Without a record, what a killed command left under this name is only files.
-    crate::delete::delete_leftovers(home, &spare.name)?;
+    delete::delete_leftovers(home, &spare.name, &[])?;
     lock.replace_with(spare_lock)?;
     Cluster::with_record(home, frozen.record)
 }
 
-impl Cluster {
-    /// Exchanges the spare's stand-in API port for the ports of `plan`, which differs in nothing else.
-    fn publish_ports_of(&mut self, plan: Plan) -> Result<()> {
-        for (spare, wanted) in self.record.plan.nodes.iter().zip(&plan.nodes) {
-            spare.ports.iter().try_for_each(|port| self.provider().unpublish(&spare.name, port))?;
-            wanted.ports.iter().try_for_each(|port| self.provider().publish(&wanted.name, port))?;
-        }
-        self.update(|record| record.plan = plan)
+/// Exchanges the spare's stand-in API port for the ports of `plan`, which differs in nothing else.
+fn publish_ports(cluster: &mut Cluster, plan: Plan) -> Result<()> {
+    for (spare, wanted) in cluster.record.plan.nodes.iter().zip(&plan.nodes) {
+        spare.ports.iter().try_for_each(|port| cluster.provider().unpublish(&spare.name, port))?;
+        wanted.ports.iter().try_for_each(|port| cluster.provider().publish(&wanted.name, port))?;
     }
+    cluster.update(|record| record.plan = plan)
 }

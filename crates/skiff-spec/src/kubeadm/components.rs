@@ -21,8 +21,8 @@ pub(super) fn patches(target: Target<'_>, kubelet: &Value) -> BTreeMap<&'static 
                 .insert(name, json!({ "spec": { "containers": [{ "name": name, "startupProbe": probe }] } }));
         }
     }
-    // kubeadm has had this target since 1.31.
-    if target.is_first() && target.version.minor >= 31 {
+    // kubeadm has had this target since 1.31. At an upgrade, the last control plane applies it.
+    if target.node.role == Role::ControlPlane && target.version.minor >= 31 {
         // A first probe that comes a moment too early would leave the cluster without DNS for ten seconds.
         // CoreDNS still has to fail for thirty seconds before it is taken out of its Service.
         let probe = json!({ "periodSeconds": 1, "failureThreshold": 30 });

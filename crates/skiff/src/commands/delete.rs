@@ -74,7 +74,7 @@ impl Delete {
                 cluster(context, &context.name_or_default(&ClusterName { name }), kubeconfig.path.as_deref())
             }
             Self::Clusters { names, all, kubeconfig } => {
-                let names = if all { context.home()?.names() } else { names };
+                let names = if all { context.home()?.names()? } else { names };
                 clusters(context, &names, kubeconfig.path.as_deref())
             }
             Self::Node { cluster, nodes, delete_volumes, wait } => {
@@ -131,5 +131,5 @@ fn remove_nodes(
 ) -> Result<()> {
     let mut cluster = context.open(cluster)?;
     let names: Vec<_> = nodes.iter().map(|node| find_node(&cluster, node)).collect::<Result<_>>()?;
-    cluster.remove_nodes(&names, delete_volumes, context.reporter())
+    skiff_cluster::remove_nodes(&mut cluster, &names, delete_volumes, context.reporter())
 }

@@ -65,7 +65,7 @@ impl Get {
             Self::Nodes { cluster, all_clusters: false, format } => nodes(&[context.open(&cluster)?], format),
             Self::Nodes { format, .. } => {
                 let home = context.home()?;
-                let all = home.names().into_iter().map(|name| Cluster::open(&home, &name));
+                let all = home.names()?.into_iter().map(|name| Cluster::open(&home, &name));
                 nodes(&all.collect::<Result<Vec<_>>>()?, format)
             }
             Self::Versions { format } => versions(format),
@@ -78,7 +78,7 @@ impl Get {
 
 fn clusters(context: &Context, format: Format) -> Result<()> {
     let home = context.home()?;
-    let names = home.names();
+    let names = home.names()?;
     if format == Format::Json {
         return output::json(&names.iter().map(|name| describe(&home, name)).collect::<Vec<_>>());
     }

@@ -16,6 +16,7 @@ pub mod refresh_certs;
 pub mod reset;
 mod snapshot;
 pub mod tool;
+mod upgrade;
 mod version;
 
 use std::ffi::OsString;
@@ -66,6 +67,7 @@ enum Command {
     Port(port::Port),
     #[command(subcommand)]
     Snapshot(snapshot::Snapshot),
+    Upgrade(upgrade::Upgrade),
     Reset(reset::Reset),
     RefreshCerts(refresh_certs::RefreshCerts),
     #[command(flatten)]
@@ -113,6 +115,7 @@ impl Command {
             Self::Power(command) => command.run(context)?,
             Self::Port(command) => command.run(context)?,
             Self::Snapshot(command) => command.run(context)?,
+            Self::Upgrade(command) => command.run(context)?,
             Self::Reset(command) => command.run(context)?,
             Self::RefreshCerts(command) => command.run(context)?,
             Self::Link(command) => command.run(context)?,

@@ -1,7 +1,7 @@
 //! `skiff stop`, `start`, `pause` and `unpause`.
 
 use anyhow::Result;
-use skiff_cluster::{Cluster, Grace, State};
+use skiff_cluster::{Cluster, Grace, State, power};
 use skiff_process::step;
 
 use crate::context::{ClusterName, Context, GracePeriod, Wait};
@@ -48,7 +48,7 @@ impl Power {
         match self {
             Self::Stop { cluster, grace, wait } => {
                 wait.begin(context)?;
-                context.open(&cluster)?.stop(grace.into(), reporter)
+                power::stop(&mut context.open(&cluster)?, grace.into(), reporter)
             }
             Self::Start { cluster, wait } => {
                 wait.begin(context)?;
@@ -61,12 +61,12 @@ impl Power {
 }
 
 pub fn start(context: &Context, cluster: &mut Cluster) -> Result<()> {
-    cluster.start(None, context.reporter())?;
+    power::start(cluster, context.reporter())?;
     await_addons(context, cluster)
 }
 
 pub fn refresh_certs(context: &Context, cluster: &mut Cluster, grace: Grace) -> Result<()> {
-    cluster.refresh_certs(grace, context.reporter())?;
+    power::refresh_certs(cluster, grace, context.reporter())?;
     await_addons(context, cluster)
 }
 
@@ -82,5 +82,5 @@ pub fn await_addons(context: &Context, cluster: &Cluster) -> Result<()> {
 fn set_paused(context: &Context, cluster: &ClusterName, paused: bool) -> Result<()> {
     let (mut cluster, reporter) = (context.open(cluster)?, context.reporter());
     let name = if paused { "Freezing the nodes" } else { "Thawing the nodes" };
-    step(reporter, name, || cluster.set_paused(paused, reporter))
+    step(reporter, name, || power::set_paused(&mut cluster, paused, reporter))
 }

@@ -36,6 +36,7 @@ impl RefreshCerts {
 }
 
 fn print_expiry(cluster: &Cluster) -> Result<()> {
-    let rows = cluster.certificates()?.into_iter().map(|it| [it.name, it.days_left.to_string()]);
+    let rows =
+        skiff_cluster::certificates(cluster)?.into_iter().map(|it| [it.name, it.days_left.to_string()]);
     output::table(["CERTIFICATE", "DAYS LEFT"], rows)
 }

@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use indicatif::HumanBytes;
 use serde_json::json;
+use skiff_cluster::snapshot::{self, Snapshots};
 use skiff_cluster::{Cluster, Grace};
 use skiff_process::Reporter;
 
@@ -80,17 +81,19 @@ impl Restarting {
 impl Snapshot {
     pub fn run(self, context: &Context) -> Result<()> {
         match self {
-            Self::Save(it) => it.run(context, Cluster::save_snapshot),
-            Self::Restore(it) => it.run(context, Cluster::restore_snapshot),
-            Self::Delete(it) => context.open(&it.cluster)?.delete_snapshot(&it.snapshot, context.reporter()),
+            Self::Save(it) => it.run(context, snapshot::save),
+            Self::Restore(it) => it.run(context, snapshot::restore),
+            Self::Delete(it) => {
+                snapshot::delete(&mut context.open(&it.cluster)?, &it.snapshot, context.reporter())
+            }
             Self::List { cluster, format, long } => list(&context.open(&cluster)?, format, long),
         }
     }
 }
 
 fn list(cluster: &Cluster, format: Format, long: bool) -> Result<()> {
-    let snapshots = cluster.snapshots()?;
-    let sized = snapshots.iter().map(|it| (it, cluster.snapshot_bytes(it)));
+    let snapshots = Snapshots::of(cluster).list()?;
+    let sized = snapshots.iter().map(|it| (it, Snapshots::of(cluster).bytes(it)));
     match format {
         Format::Json => {
             let described =

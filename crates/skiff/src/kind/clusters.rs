@@ -6,14 +6,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use skiff_cluster::{Cluster, Home, Phase, Record};
-use skiff_provider::{ClusterRef, Provider, machine};
+use skiff_provider::{ClusterRef, Provider, machine, machines};
 use skiff_spec::plan::ProviderKind;
 
 use crate::context::{Context, provider_named};
 use crate::face::Face;
 
 pub const PROVIDER_VARIABLE: &str = "KIND_EXPERIMENTAL_PROVIDER";
-const ENGINES: [ProviderKind; 2] = [ProviderKind::Docker, ProviderKind::Podman];
 
 pub struct Clusters<'a> {
     pub context: &'a Context,
@@ -49,8 +48,10 @@ impl Found {
 impl<'a> Clusters<'a> {
     pub fn new(context: &'a Context) -> Result<Self> {
         let provider = chosen_provider(context)?;
+        let engines =
+            machines().filter(|machine| machine.capabilities().engine).map(|machine| machine.kind());
         let mut labelled = Vec::new();
-        for kind in ENGINES.into_iter().filter(|&kind| provider.is_none_or(|chosen| chosen == kind)) {
+        for kind in engines.filter(|&kind| provider.is_none_or(|chosen| chosen == kind)) {
             match machine(kind).clusters(&Face::Kind.naming("").cluster_label) {
                 Ok(names) => labelled.push((kind, names)),
                 Err(error) if provider.is_some() => return Err(error),

@@ -47,7 +47,7 @@ impl RefreshCerts {
             context.bound_by("--wait", None)?;
             return crate::commands::power::refresh_certs(context, &mut cluster, Default::default());
         }
-        let certificates = cluster.certificates()?;
+        let certificates = skiff_cluster::certificates(&cluster)?;
         let days = |file| certificates.iter().find(|found| found.name == file).map(|found| found.days_left);
         let line =
             |(name, file)| Some(format!("The {name} certificate will expire in {} days.", days(file)?));

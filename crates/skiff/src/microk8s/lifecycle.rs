@@ -16,7 +16,7 @@ const USUAL_PORT: u16 = 16443;
 
 pub fn start(context: &Context) -> Result<()> {
     context.bound_by("--wait", None)?;
-    if context.home()?.names().contains(&context.name_or_default(&ClusterName::default())) {
+    if context.home()?.names()?.contains(&context.name_or_default(&ClusterName::default())) {
         return crate::commands::power::start(context, &mut open(context)?);
     }
     // MicroK8s leaves the user's kubeconfig alone; `microk8s config` prints the cluster's.
@@ -39,7 +39,7 @@ fn prefer_usual_port(plan: &mut Plan) {
 
 pub fn stop(context: &Context) -> Result<()> {
     context.bound_by("--wait", None)?;
-    open(context)?.stop(Default::default(), context.reporter())?;
+    skiff_cluster::power::stop(&mut open(context)?, Default::default(), context.reporter())?;
     output::line("Stopped.")
 }
 

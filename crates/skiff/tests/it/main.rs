@@ -16,3 +16,4 @@ mod multus;
 mod network;
 mod outside;
 mod runtime;
+mod upgrade;

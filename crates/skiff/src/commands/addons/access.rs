@@ -10,7 +10,7 @@ pub const NOT_RUNNING: &str = "microk8s is not running, try microk8s start";
 
 /// Whether this is `microk8s` before its first `start`.
 pub fn awaits_first_start(context: &Context, flag: &ClusterName) -> Result<bool> {
-    Ok(context.face == Face::Microk8s && !context.home()?.names().contains(&context.name_or_default(flag)))
+    Ok(context.face == Face::Microk8s && !context.home()?.names()?.contains(&context.name_or_default(flag)))
 }
 
 pub fn open_cluster(context: &Context, flag: &ClusterName) -> Result<Cluster> {

@@ -77,7 +77,7 @@ impl CreateCluster {
         let mut options = self.options(context)?;
         if self.spare {
             spare::check(&options)?;
-            options.provider = Some(ProviderKind::Native);
+            options.provider = Some(spare::provider()?);
         }
         if self.dry_run {
             return dry_run::run(context, &options, &self.enable);

@@ -39,7 +39,7 @@ impl CreateNode {
             NewRole::ControlPlane => Role::ControlPlane,
         };
         let mut cluster = context.open(&self.cluster)?;
-        let name = cluster.add_node(role, self.size.into(), context.reporter())?;
+        let name = skiff_cluster::add_node(&mut cluster, role, self.size.into(), context.reporter())?;
         addons::equip_node(context, &cluster, &name)?;
         output::line(name)
     }

@@ -63,9 +63,9 @@ fn rows(context: &Context) -> Result<Vec<Row>> {
     let home = context.home()?;
     let image_ids = |name: &str| {
         let cluster = Cluster::open(&home, name)?;
-        anyhow::Ok([cluster.provider().cached_images()?, cluster.record.image_ids].concat())
+        anyhow::Ok([cluster.provider().cached_images()?, Vec::from_iter(cluster.record.image_ids)].concat())
     };
-    let clusters: Vec<_> = home.names().into_iter().map(|name| (image_ids(&name).ok(), name)).collect();
+    let clusters: Vec<_> = home.names()?.into_iter().map(|name| (image_ids(&name).ok(), name)).collect();
     let users_of = |id: &String| {
         // A cluster whose record cannot be read may use any image.
         let users = clusters.iter().filter(|(ids, _)| ids.as_ref().is_none_or(|ids| ids.contains(id)));
@@ -84,7 +84,7 @@ fn rows(context: &Context) -> Result<Vec<Row>> {
             holder: Holder::Cache(item),
         });
     }
-    for spare in Spare::all(&home) {
+    for spare in Spare::all(&home)? {
         let (name, bytes) = (spare.name.clone(), disk.of(&spare.dir));
         rows.push(Row { kind: "spare", name, bytes, used_by: Vec::new(), holder: Holder::Spare(spare) });
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use skiff_cluster::{Cluster, State};
-use skiff_kube::{Client, Credentials};
+use skiff_kube::Credentials;
 
 use self::launch::Launch;
 pub use self::shield::{is_tool, shield};
@@ -69,7 +69,8 @@ pub fn run(context: &Context, cluster: &Cluster, tool: &str, args: Vec<OsString>
 
 /// A tool would only say that it cannot connect. It still runs, as some of its commands need no cluster.
 fn warn_if_asleep(context: &Context, cluster: &Cluster) -> Result<()> {
-    let client = Client::new(&cluster.credentials(false)?)?.with_timeout(Duration::from_secs(1));
+    context.warn_of_abandoned_upgrade(cluster)?;
+    let client = cluster.kube()?.with_timeout(Duration::from_secs(1));
     if client.get_text("/version").is_err()
         && let Ok(state @ (State::Stopped | State::Paused)) = cluster.state()
     {

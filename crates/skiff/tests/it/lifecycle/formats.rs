@@ -51,12 +51,12 @@ fn a_newer_format_is_refused_and_left_alone() {
     ];
     for (file, commands) in commands {
         let host = host_with_format_1();
-        let newer = host.write(format!("stored/{file}"), r#"{"format": 2, "shape": "unknown"}"#);
+        let newer = host.write(format!("stored/{file}"), r#"{"format": 99, "shape": "unknown"}"#);
         let cluster = Cluster::attach(&host, "old");
         for command in commands {
-            cluster.skiff(command).fails().says("format 2, from a newer skiff");
+            cluster.skiff(command).fails().says("format 99, from a newer skiff");
         }
-        assert_eq!(std::fs::read_to_string(newer).unwrap(), r#"{"format": 2, "shape": "unknown"}"#);
+        assert_eq!(std::fs::read_to_string(newer).unwrap(), r#"{"format": 99, "shape": "unknown"}"#);
         assert!(host.path(CLUSTER).join("native/nodes/old-control-plane/node.json").exists());
     }
 }

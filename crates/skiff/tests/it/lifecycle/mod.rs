@@ -51,6 +51,6 @@ fn pod_with_volume(name: &str, script: &str, host_port: u16) -> Value {
 }
 
 /// A whole number from the environment, for the size of a long run.
-fn setting(variable: &str, default: u64) -> u64 {
+pub fn setting(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().expect("a whole number"))
 }

@@ -182,10 +182,11 @@ impl Survey {
     /// For a name that has a spare and no cluster.
     fn of_lone_spare(context: &Context, flag: &ClusterName) -> Result<Option<Self>> {
         let home = context.home()?;
-        let only = || <[Spare; 1]>::try_from(Spare::all(&home)).ok().map(|[spare]| spare);
-        let unnamed = context.given_name(flag).is_none() && home.names().is_empty();
+        let (spares, names) = (Spare::all(&home)?, home.names()?);
+        let only = || <[Spare; 1]>::try_from(spares).ok().map(|[spare]| spare);
+        let unnamed = context.given_name(flag).is_none() && names.is_empty();
         let spare = Spare::find(&home, &context.name_or_default(flag)).or_else(|| unnamed.then(only)?);
-        let Some(spare) = spare.filter(|spare| !home.names().contains(&spare.name)) else { return Ok(None) };
+        let Some(spare) = spare.filter(|spare| !names.contains(&spare.name)) else { return Ok(None) };
         Ok(Some(Self {
             face: context.face,
             state: ABSENT,

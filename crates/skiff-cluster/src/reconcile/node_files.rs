@@ -26,18 +26,10 @@ fn file(path: impl Into<String>, mode: u32, contents: impl Into<Vec<u8>>) -> Nod
 impl<'a> NodeFiles<'a> {
     /// Also has the provider make what the nodes share, since their settings depend on it.
     pub fn prepare(cluster: &'a Cluster, reporter: &dyn Reporter) -> Result<Self> {
-        Self::prepare_with(cluster, reporter, || cluster.pki())
-    }
-
-    /// Asks for the keys last, since a new cluster's are still being made.
-    pub fn prepare_with(
-        cluster: &'a Cluster,
-        reporter: &dyn Reporter,
-        keys: impl FnOnce() -> Result<Pki>,
-    ) -> Result<Self> {
         let ranges = cluster.provider().prepare(&cluster.record.plan, reporter)?;
         let env = environment::for_nodes(cluster, &ranges, reporter)?;
-        Ok(Self { cluster, env, host_cas: environment::host_cas(), pki: keys()? })
+        // The keys come last, since a new cluster's are still being made.
+        Ok(Self { cluster, env, host_cas: environment::host_cas(), pki: cluster.pki()? })
     }
 
     /// All that a new node needs, but for the token that it joins with.
@@ -76,7 +68,7 @@ impl<'a> NodeFiles<'a> {
     }
 
     fn settings(&self, node: &NodePlan) -> Result<Vec<NodeFile>> {
-        let spec = NodeSpec { env: self.env.clone(), ..self.cluster.node_spec(&node.name) };
+        let spec = NodeSpec { env: self.env.clone(), ..node_spec(self.cluster, &node.name) };
         let agent = self.pki.service(&format!("skiff:agent:{}", node.name), Some(layout::AGENT_GROUP))?;
         Ok(vec![
             file(layout::NODE_SPEC, 0o600, serde_json::to_vec_pretty(&spec)?),
@@ -92,17 +84,15 @@ impl<'a> NodeFiles<'a> {
     }
 }
 
-impl Cluster {
-    pub(crate) fn node_spec(&self, node: &str) -> NodeSpec {
-        NodeSpec {
-            format: NodeSpec::FORMAT,
-            name: node.to_owned(),
-            plan: self.record.plan.clone(),
-            provider: self.record.provider,
-            env: BTreeMap::new(),
-            snapshotter: self.record.snapshotter.clone(),
-            in_made_cluster: self.record.phase == Phase::Created,
-            masquerading_bridge: self.provider().has_masquerading_bridge(),
-        }
+pub(crate) fn node_spec(cluster: &Cluster, node: &str) -> NodeSpec {
+    NodeSpec {
+        format: NodeSpec::FORMAT,
+        name: node.to_owned(),
+        plan: cluster.record.plan.clone(),
+        provider: cluster.record.provider,
+        env: BTreeMap::new(),
+        snapshotter: cluster.record.snapshotter.clone(),
+        in_made_cluster: cluster.record.phase == Phase::Created,
+        masquerading_bridge: cluster.provider().has_masquerading_bridge(),
     }
 }
