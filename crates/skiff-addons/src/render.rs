@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use k8s_openapi::api::core::v1::ConfigMap;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -47,7 +46,7 @@ impl<'a> Renderer<'a> {
                 "address": target.listen_address(),
                 "controlPlane": target.control_plane()?,
                 "host": skiff_spec::layout::HOST_NAME,
-                "domain": dns_domain(target)?,
+                "domain": skiff_cluster::dns_domain(&target.client)?,
                 "dnsAddress": cluster.record.dns.as_ref().map(|dns| dns.server),
                 "caBundle": BASE64_STANDARD.encode(cluster.credentials(false)?.ca_pem),
             }),
@@ -172,16 +171,9 @@ fn put(manifests: &mut Vec<Manifest>, mut manifest: Manifest) {
     manifests.push(manifest);
 }
 
-fn dns_domain(target: &Target<'_>) -> Result<String> {
-    let kubeadm = target.client.namespaced::<ConfigMap>("kube-system").get_opt("kubeadm-config")?;
-    let text = kubeadm.and_then(|map| map.data?.remove("ClusterConfiguration"));
-    let configuration = skiff_spec::yaml::parse(&text.unwrap_or_default())?;
-    Ok(configuration["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local").to_owned())
-}
-
 /// CoreDNS, as the cluster was created with it.
 pub(crate) fn cluster_dns(target: &Target<'_>) -> Result<Vec<Manifest>> {
-    Manifest::read_all(target.cluster.dns_objects()?, Origin::Addon)
+    Manifest::read_all(skiff_cluster::dns_objects(target.cluster)?, Origin::Addon)
 }
 
 /// What stands for a record when there is none: a new cluster has the objects of its initial add-ons.

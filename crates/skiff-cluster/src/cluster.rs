@@ -156,12 +156,6 @@ impl Cluster {
     }
 
     /// A client that passes authorisation before any role has been bound.
-    pub fn client(&self) -> Result<skiff_kube::Client> {
-        let pki = self.pki()?;
-        skiff_kube::Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))
-    }
-
-    /// A client that passes authorisation before any role has been bound.
     pub fn kube(&self) -> Result<Client> {
         let pki = self.pki()?;
         Client::new(&pki.credentials(self.server(false)?, &pki.bootstrap_identity()?))

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use skiff_process::{Feed, Reporter, RunError, Runner, SHORT, Silent, deadline};
-use skiff_provider::kit::Kit;
-use skiff_provider::{Exec, Provider, Terminal};
+use skiff_provider::{Exec, NodeBinary, Provider, Terminal};
 use skiff_spec::layout;
 use skiff_spec::node::Status;
 use skiff_spec::protocol::{self, Answer, AnyRequest, Call, Request, WaitForBoot};
@@ -177,7 +176,7 @@ impl<'a> NodeClient<'a> {
     fn copy_skiff(&self, machine: &str) -> Result<()> {
         self.reporter.debug(1, &format!("copying this skiff into {}", self.name));
         let scratch = tempfile::tempdir()?;
-        let files = Kit::for_architecture(skiff_image::oci::architecture(machine), scratch.path())?;
+        let files = NodeBinary::for_architecture(skiff_image::oci::architecture(machine), scratch.path())?;
         let mut command =
             self.command(&["sh", "-c", INSTALL, "sh", layout::COPIED_DIR, layout::COPIED_BINARY])?;
         Runner::new(self.reporter, SHORT).feed(&mut command, &|to| {

@@ -102,6 +102,14 @@ impl Cluster {
         planned.chain(self.record.added_ports.iter().cloned()).collect()
     }
 
+    /// `mapping`, on an address that the caller can reach. A remote engine's loopback is not one.
+    pub fn as_published(&self, mapping: PortMapping) -> PortMapping {
+        PortMapping {
+            listen_address: machine(self.record.provider).reachable(mapping.listen_address),
+            ..mapping
+        }
+    }
+
     /// Publishes a port of `node`, and returns it with its host port. One that is already published is fine.
     pub fn add_port(
         &mut self,
@@ -111,6 +119,7 @@ impl Cluster {
     ) -> Result<PortMapping> {
         let _lock = self.lock(reporter)?;
         self.planned_node(node)?;
+        let mapping = self.as_published(mapping);
         let published = self.ports();
         if let Some(other) = published.iter().find(|other| other.mapping.clashes_with(&mapping)) {
             ensure!(

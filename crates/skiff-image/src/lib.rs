@@ -10,8 +10,8 @@ mod resolve;
 mod store;
 
 pub use build::{
-    ADDON_IMAGES, Base, DEFAULT_KUBERNETES_VERSION, Source, TOOLS_DIR, addon_image_name, link_programs,
-    published_addon_image,
+    ADDON_IMAGES, Base, DEFAULT_KUBERNETES_VERSION, INVENTORY, Source, TOOLS_DIR, addon_image_name,
+    link_programs, published_addon_image,
 };
 pub use download::{download_file, download_text};
 pub use engine::{Engine, EngineImage, IMAGE_CACHE_VOLUME};

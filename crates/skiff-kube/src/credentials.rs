@@ -9,8 +9,6 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use crate::object::{array, text};
-
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credentials {
     /// Such as `https://127.0.0.1:6443`.
@@ -31,9 +29,9 @@ impl Credentials {
     /// Those of the current context in a kubeconfig's text. Files that it names are relative to `dir`.
     pub fn parse(kubeconfig: &str, dir: &Path) -> Result<Self> {
         let config: Value = skiff_spec::yaml::parse(kubeconfig)?;
-        let context = entry(&config, "context", text(&config, "/current-context"))?;
-        let cluster = entry(&config, "cluster", text(context, "/cluster"))?;
-        let user = entry(&config, "user", text(context, "/user"))?;
+        let context = entry(&config, "context", &config["current-context"])?;
+        let cluster = entry(&config, "cluster", &context["cluster"])?;
+        let user = entry(&config, "user", &context["user"])?;
         Ok(Self {
             server: cluster["server"].as_str().context("its cluster has no server")?.to_owned(),
             ca_pem: pem(cluster, "certificate-authority", dir)?,
@@ -76,9 +74,10 @@ impl Credentials {
     }
 }
 
-fn entry<'a>(config: &'a Value, kind: &str, name: &str) -> Result<&'a Value> {
-    let found = array(config, &format!("/{kind}s")).iter().find(|entry| entry["name"] == name);
-    Ok(&found.with_context(|| format!("it has no {kind} named {name:?}"))?[kind])
+fn entry<'a>(config: &'a Value, kind: &str, name: &Value) -> Result<&'a Value> {
+    let entries = config[format!("{kind}s")].as_array().with_context(|| format!("it has no {kind}s"))?;
+    let found = entries.iter().find(|entry| entry["name"] == *name);
+    Ok(&found.with_context(|| format!("it has no {kind} named {name}"))?[kind])
 }
 
 fn pem(entry: &Value, field: &str, dir: &Path) -> Result<String> {

@@ -2,10 +2,6 @@
 
 use std::fmt;
 
-use serde_json::Value;
-
-use crate::object::text;
-
 /// A refusal by the API server. It travels inside an `anyhow::Error`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApiError {
@@ -40,21 +36,6 @@ impl ApiError {
             other => other.map(Some),
         }
     }
-
-    pub(crate) fn from_status(status: &Value) -> Self {
-        Self {
-            code: status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
-            reason: text(status, "/reason").to_owned(),
-            message: text(status, "/message").to_owned(),
-        }
-    }
-
-    pub(crate) fn from_response(code: u16, body: &[u8]) -> Self {
-        match serde_json::from_slice::<Value>(body) {
-            Ok(status) if status["kind"] == "Status" => Self { code, ..Self::from_status(&status) },
-            _ => Self { code, reason: String::new(), message: String::from_utf8_lossy(body).trim().into() },
-        }
-    }
 }
 
 impl From<kube::core::Status> for ApiError {
@@ -75,24 +56,20 @@ impl std::error::Error for ApiError {}
 mod tests {
     use super::*;
 
+    fn refused(code: u16) -> anyhow::Result<()> {
+        Err(ApiError { code, reason: String::new(), message: String::new() }.into())
+    }
+
     #[test]
     fn a_status_is_found_under_context() {
-        let body = br#"{"kind":"Status","reason":"AlreadyExists","message":"taken","code":409}"#;
-        let error = anyhow::Error::new(ApiError::from_response(409, body)).context("one").context("two");
-        assert_eq!(ApiError::find(&error).unwrap().reason, "AlreadyExists");
+        let error = refused(409).unwrap_err().context("one").context("two");
         assert!(ApiError::has_code(&error, ApiError::CONFLICT));
     }
 
     #[test]
     fn only_the_named_refusal_is_allowed() {
-        let refused = |code| Err::<(), _>(ApiError::from_response(code, b"").into());
         assert_eq!(ApiError::allow(404, refused(404)).unwrap(), None);
         assert!(ApiError::allow(404, refused(403)).is_err());
         assert_eq!(ApiError::allow(404, Ok(7)).unwrap(), Some(7));
-    }
-
-    #[test]
-    fn a_plain_body_becomes_the_message() {
-        assert_eq!(ApiError::from_response(500, b"[-]etcd failed\n").message, "[-]etcd failed");
     }
 }

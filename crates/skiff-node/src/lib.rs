@@ -3,7 +3,6 @@
 
 mod balancer;
 mod init;
-mod reach;
 mod server;
 pub mod shims;
 
@@ -20,21 +19,14 @@ use skiff_spec::plan::Protocol;
 
 /// Runs `skiff node ...`.
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    let args: Vec<&str> = args.iter().filter_map(|arg| arg.to_str()).collect();
+    let Some(args) = args.iter().map(|arg| arg.to_str()).collect::<Option<Vec<_>>>() else {
+        return exit_code(usage());
+    };
     let result = match args[..] {
         ["init"] => return init::reaper::run(),
         ["boot"] => init::boot(),
         ["unpack"] => init::unpack_images(),
         ["call"] => server::serve(),
-        ["status"] => print_status(0),
-        ["status", "--configured"] => print_status(2),
-        ["controllers", "hold"] => init::manifests::hold(&[init::manifests::CONTROLLER_MANAGER]),
-        ["controllers", "release"] => init::kubernetes::resume_controller_manager(),
-        ["end-pods", stage, milliseconds] => end_pods(stage, milliseconds),
-        ["reach", ref addresses @ ..] => reach::print_silent(addresses),
-        ["resolve", server, name] => {
-            server.parse().map_err(Into::into).and_then(|server| dns::expect_answer(server, name))
-        }
         ["host-resolver"] => as_first_process(dns::serve_host),
         ["registry"] => serve_registry(),
         ["forward", "tcp", listen, target] => {
@@ -60,20 +52,6 @@ fn serve_registry() -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, layout::REGISTRY_PORT))?;
     let cache = Some(Path::new(layout::IMAGE_CACHE)).filter(|cache| cache.is_dir());
     skiff_oci::registry::serve(listener, Path::new(layout::IMAGE_ARCHIVES), cache)
-}
-
-fn print_status(seconds: u64) -> Result<()> {
-    let status = init::status::wait_for_boot(std::time::Duration::from_secs(seconds))?;
-    Ok(serde_json::to_writer(std::io::stdout(), &status)?)
-}
-
-fn end_pods(stage: &str, milliseconds: &str) -> Result<()> {
-    use skiff_spec::shutdown::Stage;
-    let stage = if stage == Stage::Critical.name() { Stage::Critical } else { Stage::Workloads };
-    for pod in init::shutdown::end_pods(stage, std::time::Duration::from_millis(milliseconds.parse()?))? {
-        println!("{pod}");
-    }
-    Ok(())
 }
 
 fn usage() -> Result<()> {

@@ -16,29 +16,3 @@ pub use provider::{
     NodeState, Nodes, NodesGone, Provider, Snapshots, Terminal,
 };
 pub use skiff_engine::share_lock;
-
-// The names below go when their callers have moved.
-pub type Site = ClusterRef;
-pub mod kit {
-    pub use crate::NodeBinary as Kit;
-}
-#[allow(non_snake_case)]
-pub fn Machine(kind: skiff_spec::plan::ProviderKind) -> &'static dyn Machine {
-    machine(kind)
-}
-impl dyn Machine {
-    pub fn is_callers(&self) -> bool {
-        self.capabilities().binds_ports_as_caller
-    }
-    pub fn has_privileged_daemon(&self) -> bool {
-        self.capabilities().privileged_daemon
-    }
-}
-impl dyn Provider + '_ {
-    pub fn has_masquerading_bridge(&self) -> bool {
-        self.capabilities().masquerading_bridge
-    }
-    pub fn can_link(&self) -> bool {
-        self.capabilities().shared_disk
-    }
-}

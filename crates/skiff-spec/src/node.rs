@@ -30,6 +30,9 @@ pub struct NodeSpec {
     /// The nodes' machine masquerades what they send beyond their subnet, even to another node's pods.
     #[serde(default)]
     pub masquerading_bridge: bool,
+    /// Other clusters have addresses in the nodes' subnet too.
+    #[serde(default)]
+    pub shared_network: bool,
 }
 
 impl NodeSpec {

@@ -15,6 +15,11 @@ pub struct Release {
 impl Release {
     /// Builds what is not in the test cache yet, outside the host.
     pub fn install(host: &mut Host) -> Self {
+        Self::install_for(host, "1.34")
+    }
+
+    /// Likewise, with the release's image for that version of Kubernetes.
+    pub fn install_for(host: &mut Host, version: &str) -> Self {
         let dir = cache_dir().join("released").join(COMMIT);
         fs_err::create_dir_all(&dir).unwrap();
         let lock = std::fs::File::create(dir.join("lock")).unwrap();
@@ -23,8 +28,9 @@ impl Release {
         if !binary.exists() {
             build(&dir, &binary);
         }
-        let build_image =
-            Cmd::from(Command::new(&binary)).args(["build", "node-image"]).env_remove("SKIFF_HOME");
+        let build_image = Cmd::from(Command::new(&binary))
+            .args(["build", "node-image", "--kubernetes-version", version])
+            .env_remove("SKIFF_HOME");
         build_image.env("XDG_CACHE_HOME", dir.join("cache")).deadline(seconds(1800)).ok();
         host.use_own_cache(&dir.join("cache"));
         Self { binary }

@@ -12,8 +12,8 @@ use crate::target::Target;
 
 /// The image for one of `packages`. Where skiff is to load it, the package is added to `effects`.
 pub(crate) fn choose(target: &Target<'_>, package: &str, effects: &mut Effects) -> Result<String> {
-    if let Some(published) = target.store.published_addon_image(package, &node_architecture(target)?)? {
-        return Ok(published);
+    if let Some(published) = skiff_image::published_addon_image(package, &node_architecture(target)?) {
+        return Ok(published.to_owned());
     }
     effects.packages.push(package.to_owned());
     skiff_image::addon_image_name(package)
@@ -27,8 +27,8 @@ pub(crate) fn load(target: &Target<'_>, effects: &Effects, nodes: &[&str]) -> Re
     let architecture = node_architecture(target)?;
     let mut archives = Vec::new();
     for package in &effects.packages {
-        if store.published_addon_image(package, &architecture)?.is_none() {
-            archives.push(store.addon_image(package, *reporter)?);
+        if skiff_image::published_addon_image(package, &architecture).is_none() {
+            archives.push(store.addon_image(package, &architecture, *reporter)?);
         }
     }
     for archive in &effects.archives {

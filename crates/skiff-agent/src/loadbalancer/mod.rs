@@ -155,10 +155,7 @@ async fn default_pool(spec: &NodeSpec, nodes: &[Arc<Node>]) -> Result<Pool> {
         if let Some(length) =
             subnets.iter().filter(|subnet| subnet.contains(&address)).map(IpNet::prefix_len).min()
         {
-            pool.add_default(
-                IpNet::new(address, length)?,
-                spec.provider != skiff_spec::plan::ProviderKind::Native,
-            );
+            pool.add_default(IpNet::new(address, length)?, spec.shared_network);
         }
     }
     ensure!(

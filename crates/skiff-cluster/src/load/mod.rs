@@ -274,7 +274,7 @@ impl<'a> Targets<'a> {
                 result.map_err(|error| explained(&format!("cannot load {subject} into {}", node.name), error))
             };
             let import = |node: &&Node<'_>| explain(node, node.import(archive, images));
-            match pending.split_first().filter(|_| self.provider.can_link()) {
+            match pending.split_first().filter(|_| self.provider.capabilities().shared_disk) {
                 Some((first, others)) => import(first).and_then(|()| {
                     in_parallel(others, |node| explain(node, node.import_beside(first, archive, images)))
                 }),

@@ -93,6 +93,7 @@ pub(crate) fn node_spec(cluster: &Cluster, node: &str) -> NodeSpec {
         env: BTreeMap::new(),
         snapshotter: cluster.record.snapshotter.clone(),
         in_made_cluster: cluster.record.phase == Phase::Created,
-        masquerading_bridge: cluster.provider().has_masquerading_bridge(),
+        masquerading_bridge: cluster.provider().capabilities().masquerading_bridge,
+        shared_network: cluster.provider().capabilities().shared_network,
     }
 }

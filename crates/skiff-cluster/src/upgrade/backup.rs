@@ -19,7 +19,7 @@ use skiff_provider::NodeFile;
 use skiff_provider::stored::Stored;
 use skiff_spec::layout;
 use skiff_spec::plan::{NodePlan, Role};
-use skiff_spec::protocol::ReadFile;
+use skiff_spec::protocol::{ReadFile, SaveEtcdSnapshot};
 
 use crate::objects::KUBE_SYSTEM;
 use crate::reconcile::Reconcile;
@@ -27,9 +27,10 @@ use crate::{Cluster, Grace, shutdown};
 
 const MANIFEST: &str = "backup.json";
 const ETCD_SNAPSHOT: &str = "etcd.db";
+const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 /// The files that kubeadm rewrites, and those that must have the same addresses in them.
 const FILES: [&str; 14] = [
-    "/etc/kubernetes/manifests/etcd.yaml",
+    ETCD_MANIFEST,
     "/etc/kubernetes/manifests/kube-apiserver.yaml",
     "/etc/kubernetes/manifests/kube-controller-manager.yaml",
     "/etc/kubernetes/manifests/kube-scheduler.yaml",
@@ -42,7 +43,7 @@ const FILES: [&str; 14] = [
     "/var/lib/kubelet/instance-config.yaml",
     "/var/lib/kubelet/kubeadm-flags.env",
     layout::KUBEADM_CONFIG,
-    "/etc/skiff/addresses.json",
+    layout::ADDRESSES,
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +63,13 @@ fn path(cluster: &Cluster, file: &str) -> PathBuf {
 pub fn save(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
     remove(cluster)?;
     fs_err::create_dir(path(cluster, ""))?;
-    reporter.check_interrupt()?;
+    let member = cluster.running_control_plane(None)?;
+    // With an external etcd there is no member to ask.
+    if cluster.node(&member).call(ReadFile { path: ETCD_MANIFEST.into() })?.is_some() {
+        let snapshot = fs_err::File::create(path(cluster, ETCD_SNAPSHOT))?;
+        cluster.node(&member).reporting_to(reporter).download(SaveEtcdSnapshot, snapshot.file())?;
+        snapshot.sync_all()?;
+    }
     let files = map_in_parallel(cluster.record.plan.kubernetes_nodes(), |node| {
         Ok((node.name.clone(), read_files(cluster, node)?))
     })?;
@@ -174,7 +181,7 @@ pub fn needs_etcd_snapshot(cluster: &Cluster) -> Result<bool> {
 pub fn restore_etcd(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
     shutdown::stop_cluster(cluster, Grace::default(), reporter)?;
     let contents = fs_err::read(path(cluster, ETCD_SNAPSHOT))?;
-    let file = [NodeFile { path: ETCD_SNAPSHOT.into(), mode: 0o600, contents }];
+    let file = [NodeFile { path: layout::ETCD_SNAPSHOT_TO_RESTORE.into(), mode: 0o600, contents }];
     cluster
         .record
         .plan

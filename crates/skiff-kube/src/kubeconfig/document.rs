@@ -3,8 +3,6 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::object::array;
-
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 const CURRENT: &str = "current-context";
 
@@ -42,7 +40,7 @@ impl Document {
         self.0.entry("kind").or_insert("Config".into());
         for list in LISTS {
             let mut entries = self.0.get(list).and_then(Value::as_array).cloned().unwrap_or_default();
-            for new in array(config, &format!("/{list}")) {
+            for new in config[list].as_array().into_iter().flatten() {
                 match entries.iter_mut().find(|entry| entry["name"] == new["name"]) {
                     Some(entry) => entry.clone_from(new),
                     None => entries.push(new.clone()),

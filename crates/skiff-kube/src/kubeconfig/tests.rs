@@ -9,7 +9,6 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::Credentials;
-use crate::object::array;
 
 fn entry(name: &str) -> Value {
     let pem = || "pem".to_owned();
@@ -39,7 +38,7 @@ fn other_entries_and_unknown_fields_survive() {
     fs_err::write(&path, theirs.to_string()).unwrap();
     merge(Some(&path), &entry("ours")).unwrap();
     merge(Some(&path), &entry("ours")).unwrap();
-    assert_eq!(array(&load(&path), "/users").len(), 2);
+    assert_eq!(load(&path)["users"].as_array().unwrap().len(), 2);
     assert_eq!(load(&path)["current-context"], "ours");
 
     remove(Some(&path), "ours", "ours", "ours").unwrap();
@@ -57,7 +56,7 @@ fn links_and_modes_are_kept() {
     fs_err::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
     merge(Some(&link), &entry("b")).unwrap();
     assert!(link.is_symlink());
-    assert_eq!((mode(&real), array(&load(&real), "/contexts").len()), (0o640, 2));
+    assert_eq!((mode(&real), load(&real)["contexts"].as_array().unwrap().len()), (0o640, 2));
     assert_eq!(fs_err::read_dir(dir.path()).unwrap().count(), 2);
     assert_eq!(fs_err::read_dir(dir.path().join("new")).unwrap().count(), 1);
 }
@@ -92,7 +91,7 @@ fn five_merges_at_once_all_succeed() {
             scope.spawn(|| merge(Some(&path), &entry(name)).unwrap());
         }
     });
-    assert_eq!(array(&load(&path), "/clusters").len(), 5);
+    assert_eq!(load(&path)["clusters"].as_array().unwrap().len(), 5);
 }
 
 #[test]

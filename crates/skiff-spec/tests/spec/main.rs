@@ -65,6 +65,7 @@ fn node_spec(plan: &Plan, name: &str) -> NodeSpec {
         name: name.to_owned(),
         plan: plan.clone(),
         provider: ProviderKind::Docker,
+        shared_network: true,
         env: Default::default(),
         snapshotter: None,
         in_made_cluster: false,

@@ -104,7 +104,7 @@ fn remove(context: &Context, cluster: &mut Cluster, ports: &[String]) -> Result<
     for text in ports {
         let mut found = Vec::new();
         for port in cluster.ports() {
-            found.extend(names(text, &port.mapping)?.then_some(port));
+            found.extend(names(cluster, text, &port.mapping)?.then_some(port));
         }
         ensure!(!found.is_empty(), "{text} is not published; see `skiff port list`");
         for AddedPort { node, mapping } in found {
@@ -116,9 +116,9 @@ fn remove(context: &Context, cluster: &mut Cluster, ports: &[String]) -> Result<
 }
 
 /// Whether `text` stands for `mapping`.
-fn names(text: &str, mapping: &PortMapping) -> Result<bool> {
+fn names(cluster: &Cluster, text: &str, mapping: &PortMapping) -> Result<bool> {
     if text.contains(':') {
-        return Ok(text.parse::<PortMapping>()? == *mapping);
+        return Ok(cluster.as_published(text.parse()?) == *mapping);
     }
     let (port, protocol) = text.split_once('/').map_or((text, None), |(port, name)| (port, Some(name)));
     let port: u16 =

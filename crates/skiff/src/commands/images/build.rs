@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use skiff_image::{
     ADDON_IMAGES, Image, Reference, Source, Wanted, host_architecture, oci, published_addon_image,
 };

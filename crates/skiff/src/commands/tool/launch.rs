@@ -83,7 +83,7 @@ impl Launch<'_> {
     }
 
     fn copy_dir(&self) -> PathBuf {
-        let image = skiff_kube::url::escape(&self.cluster.record.image.id);
+        let image = self.cluster.record.image.id.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
         self.cluster.home().cache_dir().join("tools").join(image)
     }
 

@@ -43,3 +43,45 @@ fn enabling_again_puts_the_releases_add_ons_right() {
     cluster.kubectl(&["get", "--raw", "/apis/metrics.k8s.io/v1/nodes"]).ok();
     assert_eq!(cluster.get(&["-n", "kube-system", "configmap/coredns"])["data"]["Corefile"], corefile);
 }
+
+#[test]
+#[ignore = "builds the released skiff and its image; scripts/test-long runs it"]
+fn a_native_cluster_of_the_release_upgrades_and_enables_every_add_on() {
+    upgrades_and_enables_everything(Provider::Native, Feature::Tools);
+}
+
+#[test]
+#[ignore = "builds the released skiff and its image; scripts/test-long runs it"]
+fn a_docker_cluster_of_the_release_upgrades_and_enables_every_add_on() {
+    upgrades_and_enables_everything(Provider::Docker, Feature::Docker);
+}
+
+fn upgrades_and_enables_everything(provider: Provider, feature: Feature) {
+    let mut host = super::host_with(&[feature]);
+    store().node_image(Some("1.33"), &skiff_process::Silent).unwrap();
+    let release = Release::install_for(&mut host, "1.33");
+    let create =
+        ["create", "cluster", "--kubernetes-version=1.33", "--workers=1", "--wait=15m", "--provider"];
+    release.skiff(&host, &create).arg(provider.name()).ok();
+    release.skiff(&host, &["kubectl", "create", "configmap", "kept"]).ok();
+    release.skiff(&host, &["stop"]).ok();
+    host.use_own_cache(&cache_dir());
+
+    let cluster = Cluster::attach(&host, "test");
+    cluster.skiff(&["start"]).deadline(seconds(600)).ok();
+    let nodes_say =
+        |field: &str| cluster.kubectl(&["get", "nodes", &format!("-ojsonpath={{..nodeInfo.{field}}}")]).ok();
+    assert_eq!(nodes_say("containerRuntimeVersion").matches("containerd://1.").count(), 2);
+    crate::upgrade::upgrade(&cluster, &[]);
+    assert_eq!(nodes_say("containerRuntimeVersion").matches("containerd://2.").count(), 2);
+    crate::upgrade::upgrade(&cluster, &["--kubernetes-version=1.34"]);
+    assert_eq!(nodes_say("kubeletVersion"), "v1.34.3 v1.34.3");
+    cluster.kubectl(&["get", "configmap/kept"]).ok();
+
+    for addon in cluster.skiff(&["addons", "list", "--format=json"]).json().as_array().unwrap() {
+        cluster.skiff(&["enable", addon["name"].as_str().unwrap()]).deadline(seconds(600)).ok();
+    }
+    cluster.kubectl(&["top", "nodes"]).ok();
+    cluster.run_pod("probe", "sleep 1d");
+    cluster.exec_until_ok("probe", "nslookup kubernetes.default.svc.cluster.local");
+}

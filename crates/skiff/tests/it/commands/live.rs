@@ -99,8 +99,8 @@ fn kubeconfigs_are_exported(cluster: &Cluster) {
     let existing = cluster.host.write("second", THEIRS);
     cluster.skiff(&["export", "kubeconfig"]).env("KUBECONFIG", "first:second:third").ok();
     assert!(!cluster.host.path("first").exists() && !cluster.host.path("third").exists());
-    let client = skiff_kube::Client::from_kubeconfig(&existing).unwrap();
-    assert_eq!(cluster.host.in_network(|| client.list("/api/v1/nodes")).unwrap().len(), 1);
+    let nodes = cluster.kubectl(&["--kubeconfig", existing.to_str().unwrap(), "get", "nodes", "-o", "name"]);
+    assert_eq!(nodes.ok(), "node/test-control-plane\n");
 }
 
 fn exec_passes_streams_and_exit_code(cluster: &Cluster) {

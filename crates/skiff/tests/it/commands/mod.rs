@@ -2,5 +2,5 @@
 
 mod live;
 mod node_tools;
-mod readme;
+pub mod readme;
 mod usage;

@@ -5,10 +5,14 @@ use skiff_testkit::{Host, seconds};
 const README: &str = include_str!("../../../../../README.md");
 
 /// Installing is for `scripts/try-install`, and this is already `scripts/test`.
+pub fn commands() -> Vec<&'static str> {
+    let blocks = README.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+    blocks.flat_map(str::lines).filter(|line| line.starts_with("skiff ")).collect()
+}
+
 #[test]
 fn the_readmes_blocks_run_as_written() {
-    let blocks = README.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let commands: Vec<&str> = blocks.flat_map(str::lines).filter(|line| line.starts_with("skiff ")).collect();
+    let commands = commands();
     let host = Host::new();
     let before = host.snapshot();
     let printed = host.sh(&commands.join("\n")).deadline(seconds(900)).ok();

@@ -3,7 +3,7 @@
 mod apparmor;
 mod hostile;
 mod nested;
-mod rootless;
+pub mod rootless;
 mod storage;
 
 use skiff_testkit::{Cluster, Cmd, Host, Output, ensure_node_image, seconds, skiff_binary, store};

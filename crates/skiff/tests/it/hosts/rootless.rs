@@ -1,24 +1,14 @@
 //! An ordinary user, with no cgroups of their own.
 
-use skiff_testkit::{Feature, Host, UPLINK_ADDRESS, seconds};
+use skiff_testkit::{Cmd, Feature, Host, UPLINK_ADDRESS, seconds};
 
 #[test]
 fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
     let host = Host::with(&[Feature::Uplink]);
-    host.sh(r#"useradd --no-create-home --no-log-init --home-dir "$PWD/user" user
-        install -d -o user -g user user
-        mkdir devices; mount -t tmpfs -o mode=755 tmpfs devices; mknod -m 666 devices/tun c 10 200
-        mount --move devices /dev/net"#)
-        .ok();
+    let user = User::add(&host);
     super::install_for_user(&host);
-    let _profile = KernelProfile::load_if_needed(&host);
-    let as_user = |script: &str| {
-        let become_user = ["--reuid=user", "--regid=user", "--init-groups", "--reset-env", "sh", "-ec"];
-        host.command("setpriv")
-            .args(become_user)
-            .arg(format!("PATH=$HOME/bin:$PATH; {script}"))
-            .deadline(seconds(900))
-    };
+    let _profile = user.load_profile_if_needed();
+    let as_user = |script: &str| user.sh(script);
     as_user("mkdir /sys/fs/cgroup/mine || mkdir /sys/fs/cgroup/memory/mine").fails();
     let _web = host.uplink_command("busybox").args(["httpd", "-f", "-h", "/etc"]).spawn();
     let before = host.snapshot();
@@ -40,20 +30,39 @@ fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
     host.assert_unchanged(&before);
 }
 
-/// The AppArmor profile of the user's copy of skiff. The kernel is the real machine's, so dropping this unloads it.
-struct KernelProfile<'h>(&'h Host);
+/// The account `user`, whose home is `user`, and who may open the tun device as on a desktop.
+pub struct User<'h>(&'h Host);
 
-impl<'h> KernelProfile<'h> {
-    fn load_if_needed(host: &'h Host) -> Option<Self> {
+impl<'h> User<'h> {
+    pub fn add(host: &'h Host) -> Self {
+        host.sh(r#"useradd --no-create-home --no-log-init --home-dir "$PWD/user" user
+            install -d -o user -g user user
+            mkdir devices; mount -t tmpfs -o mode=755 tmpfs devices; mknod -m 666 devices/tun c 10 200
+            mount --move devices /dev/net"#)
+            .ok();
+        Self(host)
+    }
+
+    pub fn sh(&self, script: &str) -> Cmd {
+        let become_user = ["--reuid=user", "--regid=user", "--init-groups", "--reset-env", "sh", "-ec"];
+        let command = self.0.command("setpriv").args(become_user);
+        command.arg(format!("PATH=$HOME/bin:$PATH; {script}")).deadline(seconds(900))
+    }
+
+    pub fn load_profile_if_needed(&self) -> Option<KernelProfile<'h>> {
+        let host = self.0;
         skiff_diagnose::probe::apparmor::restricts_user_namespaces().then(|| {
             let load = r#"mount -t securityfs securityfs /sys/kernel/security
                 sed "s|^profile skiff /usr/bin/skiff|profile skiff-test-${SANDBOX##*/} $PWD/user/bin/skiff|" >profile
                 apparmor_parser --replace --skip-cache profile"#;
             host.sh(load).stdin(include_str!("../../../../../packaging/apparmor/skiff")).ok();
-            Self(host)
+            KernelProfile(host)
         })
     }
 }
+
+/// The AppArmor profile of the user's copy of skiff. The kernel is the real machine's, so dropping this unloads it.
+pub struct KernelProfile<'h>(&'h Host);
 
 impl Drop for KernelProfile<'_> {
     fn drop(&mut self) {

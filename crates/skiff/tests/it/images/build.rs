@@ -2,17 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rustix::process::Signal;
 use skiff_testkit::{Cluster, Host, Provider, cache_dir, ensure_node_image, skiff_binary};
 
 use super::cached_kinds;
-
-const NOBODY: u32 = 65534;
 
 /// A host with an empty cache, whose conda mirror answers `response` and whose Debian mirror never answers.
 fn host_with_mirror(response: &'static str) -> (Host, TcpListener) {
@@ -33,7 +28,6 @@ fn host_with_mirror(response: &'static str) -> (Host, TcpListener) {
 
 fn assert_nothing_is_left(host: &Host) {
     assert_eq!(cached_kinds(host), [""; 0]);
-    host.sh("! pgrep -a mmdebstrap && ! pgrep -a apt-get").ok();
 }
 
 #[test]
@@ -88,50 +82,6 @@ fn bad_sources_are_refused() {
     assert_nothing_is_left(&host);
 }
 
-/// Fills `bin` with links to the host's programs, but for mmdebstrap.
-fn link_all_but_mmdebstrap(bin: &Path) {
-    fs_err::create_dir(bin).unwrap();
-    for program in ["/usr/bin", "/usr/sbin"].iter().flat_map(|dir| fs_err::read_dir(dir).unwrap().flatten()) {
-        let link = bin.join(program.file_name());
-        if program.file_name() != "mmdebstrap" && !link.is_symlink() {
-            fs_err::os::unix::fs::symlink(program.path(), link).unwrap();
-        }
-    }
-}
-
-#[test]
-fn two_first_runs_of_an_ordinary_user_without_mmdebstrap_share_one_build() {
-    let home = tempfile::tempdir_in("/var/tmp").unwrap();
-    let bin = home.path().join("bin");
-    link_all_but_mmdebstrap(&bin);
-    fs_err::copy(skiff_binary(), home.path().join("skiff")).unwrap();
-    fs_err::set_permissions(home.path(), PermissionsExt::from_mode(0o777)).unwrap();
-    let builds = [(); 2].map(|()| {
-        let mut build = Command::new(home.path().join("skiff"));
-        build.args(["build", "node-image", "--kubernetes-version", "1.33", "--no-addons"]);
-        build
-            .env("PATH", &bin)
-            .env("HOME", home.path())
-            .env("SKIFF_HOME", home.path())
-            .current_dir(home.path());
-        build.uid(NOBODY).gid(NOBODY).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-    });
-    let outputs = builds.map(|build| build.wait_with_output().unwrap());
-    let logs = outputs.each_ref().map(|output| String::from_utf8_lossy(&output.stderr));
-    assert!(outputs.iter().all(|output| output.stdout == b"localhost/skiff/node:v1.33.4\n"), "{logs:#?}");
-    assert_eq!(logs.iter().filter(|log| log.contains("Building the node image")).count(), 1, "{logs:#?}");
-
-    let images = skiff_image::Store::new(&home.path().join("cache")).images().unwrap();
-    let [image] = &images[..] else { panic!("expected one image: {images:?}") };
-    let version = Command::new(image.rootfs.join("usr/bin/kubelet")).arg("--version").output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&version.stdout), "Kubernetes v1.33.4\n");
-    for file in walkdir::WalkDir::new(&image.rootfs) {
-        let (path, metadata) = file.and_then(|file| Ok((file.path().to_owned(), file.metadata()?))).unwrap();
-        let is_plain = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
-        assert!(is_plain && metadata.uid() == NOBODY && metadata.mode() & 0o6000 == 0, "{}", path.display());
-    }
-}
-
 #[test]
 fn pasta_is_fetched_where_neither_the_host_nor_an_image_has_it() {
     if skiff_process::find("pasta").is_some() {
@@ -146,7 +96,6 @@ fn pasta_is_fetched_where_neither_the_host_nor_an_image_has_it() {
     inside.args(["--net", "--mount-proc", "--root"]).arg(root);
     let version = inside.args(["/usr/bin/pasta", "--version"]).output().unwrap();
     assert!(version.status.success(), "{version:?}");
-    assert!(!root.join("etc/apt").exists(), "apt's options can hold a password");
 }
 
 /// Packs the programs of the node image `$1` as upstream's server tarball has them.

@@ -1,5 +1,6 @@
 //! Building, loading, pulling and caching images.
 
+mod assembly;
 mod build;
 mod cache;
 mod load;

@@ -100,10 +100,28 @@ fn latest_comes_from_the_published_image(host: &Host, version: &str) {
     assert_eq!(host.skiff(&["get", "clusters", "--format", "json"]).json()[0]["kubernetesVersion"], version);
 }
 
+/// The look-alike has no busybox image, no pasta, and four CNI plugins.
+fn it_has_got_the_tools(cluster: &Cluster<'_>) {
+    let node = cluster.node("worker");
+    cluster.node_exec(&node, "pasta --version").ok();
+    cluster.skiff(&["enable", "multus"]).ok();
+    let ipam = json!({"type": "host-local", "subnet": "192.0.2.0/24"});
+    let network = json!({"cniVersion": "1.0.0", "type": "macvlan", "master": "eth0", "ipam": ipam});
+    cluster.apply(json!({
+        "apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition",
+        "metadata": {"name": "lan"}, "spec": {"config": network.to_string()},
+    }));
+    let mut pod = Cluster::pod_manifest("two", "sleep 1d");
+    pod["metadata"]["annotations"] = json!({"k8s.v1.cni.cncf.io/networks": "lan"});
+    cluster.start_pod(&pod);
+    assert!(cluster.exec("two", "ip address show net1").ok().contains("192.0.2."));
+}
+
 fn an_image_like_the_published_ones_runs(provider: Provider) {
     let (rootfs, version) = (ensure_node_image().rootfs, Stack::newest().version.as_str());
     let mut host = provider.host(&[Feature::Uplink]);
-    use_own_cache(&mut host);
+    skiff_testkit::store().tools_layer(skiff_image::host_architecture(), &Silent).unwrap();
+    host.use_own_cache(&skiff_testkit::cache_dir());
     host.set_env("SKIFF_INSECURE_REGISTRIES", REGISTRY);
     let recipe = host.write("like-published.sh", include_str!("like-published.sh"));
     let node = TestImage::build(&host, &format!("bash {recipe:?} {rootfs:?} {version}"));
@@ -131,6 +149,7 @@ fn an_image_like_the_published_ones_runs(provider: Provider) {
         "hello"
     );
     cluster.exec_until_ok("loaded", "nslookup kubernetes.default.svc.cluster.local");
+    it_has_got_the_tools(&cluster);
     super::cache::route_to_plain_registry(&cluster);
     let pulled = registry.push("app", "1", &[&TestImage::build(&host, "echo pulled >greeting")]);
     assert_eq!(

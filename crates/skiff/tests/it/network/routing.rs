@@ -42,8 +42,7 @@ pub fn a_chained_plugin_stays(lab: &Lab) {
 
 pub fn survives_a_restart_of_the_agent(lab: &Lab) {
     let (cluster, worker) = (lab.cluster, lab.cluster.node("worker"));
-    let status = cluster.node_exec(&worker, "/skiff/skiff node status").json();
-    let pid = status["services"]["agent"]["pid"].as_u64().unwrap();
+    let pid = cluster.node_exec(&worker, "pgrep -f '^/skiff/skiff agent'").ok().trim().to_owned();
     let damage =
         "ip -4 route flush proto 115; ip -6 route flush proto 115; nft delete table ip skiff_masquerade";
     cluster.node_exec(&worker, &format!("{damage}; kill -9 {pid}")).ok();

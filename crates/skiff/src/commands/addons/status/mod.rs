@@ -94,6 +94,7 @@ impl Status {
                 return self.print(context, &catalog, &survey, None).map(|()| ExitCode::FAILURE);
             }
         };
+        context.warn_of_abandoned_upgrade(&cluster)?;
         let only = self.addon.as_deref().filter(|name| *name != "all");
         let began = Instant::now();
         // A late survey is printed like any other, so the wait has no limit of its own.
