@@ -62,8 +62,9 @@ impl Identity {
     }
 }
 
-/// Polls `done`, at first quickly. False if `limit` passed first.
-pub fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+/// Waits for the kernel to finish a teardown, which neither an interrupt nor the command's deadline may cut short.
+/// False if `limit` passed first.
+pub(crate) fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !done() {
         if start.elapsed() > limit {

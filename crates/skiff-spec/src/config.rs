@@ -8,11 +8,9 @@ mod reader;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Result, bail, ensure};
 use ipnet::IpNet;
 
 use self::reader::Reader;
@@ -97,7 +95,8 @@ pub fn parse(bytes: &[u8], source_name: &str) -> Result<Config> {
         bytes.len() <= MAX_BYTES,
         "{source_name} is larger than 1 MiB, the limit for a cluster config; check that it is the right file"
     );
-    let text = decode(bytes).with_context(|| format!("cannot read {source_name} as text"))?;
+    // This follows a byte-order mark. What is not text becomes U+FFFD, which is refused anywhere but in a comment.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let documents = tree::documents(&text, source_name)?;
     let Some(first) = documents.first() else {
         bail!(
@@ -112,11 +111,4 @@ pub fn parse(bytes: &[u8], source_name: &str) -> Result<Config> {
         config.warnings.push(format!("{source_name} holds several YAML documents; only the first is read"));
     }
     Ok(config)
-}
-
-/// Bytes that are not text become U+FFFD, which is harmless in a comment and refused in a value.
-fn decode(bytes: &[u8]) -> std::io::Result<String> {
-    let mut decoded = Vec::new();
-    DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes).read_to_end(&mut decoded)?;
-    Ok(String::from_utf8_lossy(&decoded).into_owned())
 }

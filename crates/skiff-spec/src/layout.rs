@@ -1,7 +1,7 @@
 //! Paths, ports and names inside a node that more than one role relies on.
 
 /// skiff itself and, when it is not static, its libraries. Put there when the node starts.
-pub const KIT_DIR: &str = "/skiff";
+pub const BINARY_DIR: &str = "/skiff";
 pub const BINARY: &str = "/skiff/skiff";
 /// Holds the skiff that serves requests in a node that another version started, until the node next starts.
 pub const COPIED_DIR: &str = "/var/lib/skiff/copied";

@@ -140,7 +140,7 @@ impl ChartInstall {
         let plugins = self.scratch.path().join("plugins");
         let script = plugins.join(PLUGIN).join("run");
         fs_err::create_dir_all(plugins.join(PLUGIN))?;
-        fs_err::write(&script, "#!/bin/sh\nexec \"$SKIFF\" addons post-render \"$SKIFF_INSTRUCTIONS\"\n")?;
+        fs_err::write(&script, "#!/bin/sh\nexec \"$SKIFF\" addons post-render \"$INSTRUCTIONS\"\n")?;
         fs_err::set_permissions(&script, PermissionsExt::from_mode(0o700))?;
         let ask = |args: &[&str]| Helm::output(target, &mut self.helm.command(args));
         let mut command = if ask(&["version", "--short"])?.starts_with("v3.") {
@@ -162,7 +162,7 @@ impl ChartInstall {
         };
         command
             .env("SKIFF", std::env::current_exe()?)
-            .env("SKIFF_INSTRUCTIONS", self.scratch.path().join("instructions.json"));
+            .env("INSTRUCTIONS", self.scratch.path().join("instructions.json"));
         Ok(command)
     }
 

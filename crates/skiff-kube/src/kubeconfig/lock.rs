@@ -7,14 +7,14 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use skiff_process::Silent;
+use skiff_process::wait::{Look, Wait};
 
 pub const MARKER: &str = "held-by-skiff";
 const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 10 });
-const POLL: Duration = Duration::from_millis(20);
 
 pub struct Lock {
     names: Vec<PathBuf>,
@@ -25,17 +25,22 @@ impl Lock {
     /// Locks a file in `dir` under each of the `paths` that lead to it.
     pub fn acquire(dir: &Path, paths: [&Path; 2]) -> Result<Self> {
         let directory = fs_err::File::open(dir)?.into_file();
-        let locked = wait(PATIENCE * 3, || match directory.try_lock() {
-            Err(TryLockError::WouldBlock) => Ok(false),
-            other => other.map(|()| true).map_err(io::Error::from),
-        });
-        ensure!(locked?, "another process keeps {} locked; try again when it is done", dir.display());
+        Wait::new(&Silent, PATIENCE * 3).poll(|| match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Ok(Look::Pending(format!("another process to unlock {}; try again when it is done", dir.display())))
+            }
+            locked => Ok(Look::Done(locked?)),
+        })?;
         let mut lock = Self { names: Vec::new(), _directory: directory };
         for path in paths {
             let name = path.with_added_extension("lock");
-            let taken = wait(PATIENCE, || take(&name))
-                .with_context(|| format!("cannot create the lock {}", name.display()))?;
-            ensure!(taken, "another program holds {}; remove that file if none is running", name.display());
+            let shown = name.display();
+            Wait::new(&Silent, PATIENCE).poll(|| {
+                if take(&name).with_context(|| format!("cannot create the lock {shown}"))? {
+                    return Ok(Look::Done(()));
+                }
+                Ok(Look::Pending(format!("a lock: another program holds {shown}; remove that file if none is running")))
+            })?;
             lock.names.push(name);
         }
         Ok(lock)
@@ -60,16 +65,4 @@ fn take(name: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(is_ours(name)),
         other => other.map(|()| true),
     }
-}
-
-/// Whether `attempt` succeeded in time.
-fn wait(patience: Duration, attempt: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
-    let deadline = Instant::now() + patience;
-    while !attempt()? {
-        if Instant::now() >= deadline {
-            return Ok(false);
-        }
-        thread::sleep(POLL);
-    }
-    Ok(true)
 }

@@ -23,7 +23,7 @@ const MOUNTED: [&str; 9] = [
     "/run",
     "/sys",
     "/var",
-    layout::KIT_DIR,
+    layout::BINARY_DIR,
 ];
 /// Where files belong to root. Podman's `cp` gives every file to root, so it is no use elsewhere.
 const SYSTEM: [&str; 5] = ["/etc", "/kind", "/opt/cni", "/root", "/usr"];

@@ -69,7 +69,7 @@ impl Engine {
             return Ok(());
         }
         self.update_state(|state| state.binary = None)?;
-        let copied = self.copy_in(container, layout::KIT_DIR, &|to| {
+        let copied = self.copy_in(container, layout::BINARY_DIR, &|to| {
             let mut archive = Builder::new(to);
             archive.mode(HeaderMode::Deterministic);
             archive.append_dir_all(".", &binary.dir)?;

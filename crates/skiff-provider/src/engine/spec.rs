@@ -146,7 +146,7 @@ impl Engine {
         Ok([
             self.platform_option()?,
             "--pull=never".into(),
-            format!("--volume={}:{}", self.binary_volume(), layout::KIT_DIR),
+            format!("--volume={}:{}", self.binary_volume(), layout::BINARY_DIR),
             format!("--entrypoint={}", layout::BINARY),
             "--stop-signal=SIGTERM".into(),
         ])

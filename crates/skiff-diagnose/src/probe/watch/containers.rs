@@ -66,8 +66,9 @@ impl<'a> Essential<'a> {
 
 /// The essential containers whose latest run, since `booted`, has ended in an error.
 pub fn crashed(booted: SystemTime) -> Vec<Fault> {
-    let logs: Vec<_> =
-        std::fs::read_dir(LOGS).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    // The kubelet makes the directory for its first container.
+    let Ok(entries) = std::fs::read_dir(LOGS) else { return Vec::new() };
+    let logs: Vec<_> = entries.map_while(Result::ok).map(|entry| entry.path()).collect();
     let with_state = |log| Essential::of(log).and_then(|it| Some((State::of(it.id)?, it, log)));
     let mut runs: Vec<_> = logs.iter().map(PathBuf::as_path).filter_map(with_state).collect();
     runs.sort_by_key(|(state, ..)| state.started_at);

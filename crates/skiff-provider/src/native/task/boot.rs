@@ -104,7 +104,7 @@ fn enter_root(dir: &NodeDir, node: &Node) -> Result<()> {
     fs_err::set_permissions("/tmp", PermissionsExt::from_mode(0o1777))?;
     fs_err::create_dir("/run/lock")?;
     devices::populate(&on_host(Path::new("/dev")))?;
-    storage::bind_read_only(&binary, Path::new(layout::KIT_DIR))
+    storage::bind_read_only(&binary, Path::new(layout::BINARY_DIR))
 }
 
 fn become_skiff(role: &str) -> Result<Infallible> {
