@@ -89,7 +89,7 @@ impl<'a> NodeClient<'a> {
         self.send::<R>(&call, &|runner, command| runner.converse(command, Some(&feed)))
     }
 
-    /// Replaces the contents of the regular file `to` with what the node sends.
+    /// Replaces the contents of the regular file `to`, which is open for reading too, with what the node sends.
     pub fn download<R: Request>(&self, request: R, mut to: &File) -> Result<R::Reply> {
         let call = Call::new(request);
         let reply = self.send::<R>(&call, &|runner, command| {

@@ -66,9 +66,9 @@ pub fn save(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
     let member = cluster.running_control_plane(None)?;
     // With an external etcd there is no member to ask.
     if cluster.node(&member).call(ReadFile { path: ETCD_MANIFEST.into() })?.is_some() {
-        let snapshot = fs_err::File::create(path(cluster, ETCD_SNAPSHOT))?;
-        cluster.node(&member).reporting_to(reporter).download(SaveEtcdSnapshot, snapshot.file())?;
-        snapshot.sync_all()?;
+        let snapshot = tempfile::NamedTempFile::new_in(path(cluster, ""))?;
+        cluster.node(&member).reporting_to(reporter).download(SaveEtcdSnapshot, snapshot.as_file())?;
+        snapshot.persist(path(cluster, ETCD_SNAPSHOT))?.sync_all()?;
     }
     let files = map_in_parallel(cluster.record.plan.kubernetes_nodes(), |node| {
         Ok((node.name.clone(), read_files(cluster, node)?))

@@ -26,9 +26,10 @@ impl Lock {
     pub fn acquire(dir: &Path, paths: [&Path; 2]) -> Result<Self> {
         let directory = fs_err::File::open(dir)?.into_file();
         Wait::new(&Silent, PATIENCE * 3).poll(|| match directory.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                Ok(Look::Pending(format!("another process to unlock {}; try again when it is done", dir.display())))
-            }
+            Err(TryLockError::WouldBlock) => Ok(Look::Pending(format!(
+                "another process to unlock {}; try again when it is done",
+                dir.display()
+            ))),
             locked => Ok(Look::Done(locked?)),
         })?;
         let mut lock = Self { names: Vec::new(), _directory: directory };
@@ -39,7 +40,9 @@ impl Lock {
                 if take(&name).with_context(|| format!("cannot create the lock {shown}"))? {
                     return Ok(Look::Done(()));
                 }
-                Ok(Look::Pending(format!("a lock: another program holds {shown}; remove that file if none is running")))
+                Ok(Look::Pending(format!(
+                    "a lock: another program holds {shown}; remove that file if none is running"
+                )))
             })?;
             lock.names.push(name);
         }

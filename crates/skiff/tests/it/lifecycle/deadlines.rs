@@ -4,11 +4,11 @@ use std::net::TcpListener;
 
 use skiff_testkit::{Host, seconds};
 
-use super::formats::{CLUSTER, host_with_format_1};
+use super::formats::{CLUSTER, host_with_format};
 
 #[test]
 fn a_lock_is_not_awaited_past_the_deadline() {
-    let host = host_with_format_1();
+    let host = host_with_format(1);
     let held = std::fs::File::open(host.path(CLUSTER)).unwrap();
     held.lock().unwrap();
     let commands: [&[&str]; 7] = [

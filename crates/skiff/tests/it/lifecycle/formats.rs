@@ -7,19 +7,19 @@ use super::state;
 
 pub const CLUSTER: &str = "stored/clusters/old";
 
-/// A home as format 1 stores it, after a reboot: a cluster that ran, its snapshot and its spare, an image and an
-/// add-on repository. It lacks the nodes' files, and has stand-ins for the keys.
-pub fn host_with_format_1() -> Host {
+/// A home as that version of the format stores it, after a reboot: a cluster that ran, its snapshot and its spare.
+/// It lacks the nodes' files, and has stand-ins for the keys.
+pub fn host_with_format(version: u32) -> Host {
     let mut host = Host::without_image(&[]);
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
-    host.command("cp").args(["-r", fixture, "stored"]).ok();
+    let fixture = format!("{}/tests/fixtures/format-{version}", env!("CARGO_MANIFEST_DIR"));
+    host.command("cp").args(["-r", &fixture, "stored"]).ok();
     host.set_env("SKIFF_HOME", &host.path("stored").to_string_lossy());
     host
 }
 
 #[test]
 fn format_1_opens() {
-    let host = host_with_format_1();
+    let host = host_with_format(1);
     let cluster = Cluster::attach(&host, "old");
     assert_eq!(state(&cluster), "stopped");
     assert_eq!(cluster.nodes(), ["old-control-plane"]);
@@ -40,6 +40,22 @@ fn format_1_opens() {
 }
 
 #[test]
+fn format_2_opens_with_the_upgrade_that_it_had_begun() {
+    let host = host_with_format(2);
+    let cluster = Cluster::attach(&host, "old");
+    assert_eq!(state(&cluster), "stopped");
+    assert_eq!(cluster.nodes(), ["old-control-plane"]);
+    assert!(cluster.skiff(&["port", "list"]).ok().contains("127.0.0.1:8080"));
+    assert_eq!(cluster.skiff(&["snapshot", "list"]).ok(), "saved\n");
+    assert!(cluster.skiff(&["get", "kubeconfig"]).ok().contains("current-context: skiff-old"));
+    assert!(cluster.skiff(&["status"]).run().says("was cut short").stdout.contains("spare: broken"));
+    cluster.skiff(&["upgrade", "--dry-run"]).fails().says("an earlier upgrade has not finished");
+    host.skiff(&["prune"]).run().says("Removed spare old");
+    cluster.delete();
+    assert!(!host.path(CLUSTER).exists());
+}
+
+#[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let commands: [(&str, &[&[&str]]); 3] = [
         ("clusters/old/cluster.json", &[&["start"], &["delete", "cluster"], &["create", "cluster"]]),
@@ -50,7 +66,7 @@ fn a_newer_format_is_refused_and_left_alone() {
         ("spares/old/spare.json", &[&["prune"]]),
     ];
     for (file, commands) in commands {
-        let host = host_with_format_1();
+        let host = host_with_format(1);
         let newer = host.write(format!("stored/{file}"), r#"{"format": 99, "shape": "unknown"}"#);
         let cluster = Cluster::attach(&host, "old");
         for command in commands {

@@ -4,7 +4,7 @@ mod failures;
 mod traffic;
 
 use serde_json::json;
-use skiff_testkit::{Cluster, Host, Provider, TestImage, seconds, store};
+use skiff_testkit::{Cluster, Feature, Host, Provider, TestImage, seconds, store};
 
 use self::traffic::{CONFIG, deploy_web, with_traffic};
 
@@ -16,7 +16,7 @@ fn host_with(provider: Provider, versions: &[&str]) -> Host {
     for version in versions {
         store().node_image(Some(version), &skiff_process::Silent).unwrap();
     }
-    provider.host(&[])
+    provider.host(&[Feature::Tools])
 }
 
 #[track_caller]
