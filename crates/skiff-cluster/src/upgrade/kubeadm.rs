@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::ResourceExt;
+use kube::core::ObjectList;
 use serde_json::{Value, json};
+use skiff_kube::Conditions;
 use skiff_kube::blocking::Client;
 use skiff_spec::kubeadm::upgrade;
 use skiff_spec::node::Facts;
@@ -12,7 +14,7 @@ use skiff_spec::plan::Role;
 use skiff_spec::protocol::{File, RemoveFiles, RenderKubeadmConfig, RestartService, WriteFiles};
 use skiff_spec::{layout, stack, yaml};
 
-use crate::objects::KUBE_SYSTEM;
+use crate::objects::{KUBE_SYSTEM, unready};
 use crate::operation::{self, Operation};
 use crate::reconcile::{Reconcile, node_spec, system_objects};
 use crate::record::NodeUpgrade;
@@ -21,6 +23,9 @@ use crate::{dns, load};
 const CONFIG: &str = "/etc/skiff/upgrade.conf";
 /// The kubeadm of a command that was killed may still be running.
 const LOCK: &str = "/run/skiff/kubeadm-upgrade.lock";
+/// kubeadm waits for each of the four static pods, and for one that it puts back.
+const KUBEADM_WAITS: u32 = 5;
+const MANIFEST_HASH: &str = "kubernetes.io/config.hash";
 const API_ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 
 pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
@@ -33,7 +38,7 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
     }
     op.for_boot(name)?;
     let limit = operation::limit(None)?;
-    let node = cluster.node(name).reporting_to(op.reporter).within(limit.saturating_mul(3));
+    let node = cluster.node(name).reporting_to(op.reporter).within(limit.saturating_mul(KUBEADM_WAITS));
     let facts = node.call(RenderKubeadmConfig)?;
     let version = &facts.kubernetes_version;
     ensure!(
@@ -50,11 +55,11 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
         op.until("kubeadm's configuration", || update_configuration(op, &facts))?;
     }
 
-    // A static pod that has not started in this time never will.
-    let contents = upgrade::config(version, limit * 2 / 5)?;
+    let contents = upgrade::config(version, limit)?;
     node.call(WriteFiles { files: vec![File { path: CONFIG.into(), mode: 0o644, contents }] })?;
     let verb = if step.applies { "apply" } else { "node" };
-    op.reporter.detail(&format!("kubeadm upgrade {verb} in {name}"));
+    let remark = if role == Role::ControlPlane { "; it restarts each static pod in turn" } else { "" };
+    op.reporter.detail(&format!("kubeadm upgrade {verb} in {name}{remark}"));
     let printed = node.run(&["flock", LOCK, "kubeadm", "upgrade", verb, "--config", CONFIG])?;
     op.reporter.debug(2, &printed);
     op.until("CoreDNS's configuration", || dns::fit_corefile(op.client()?))?;
@@ -67,6 +72,9 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
         ensure!(reported == version, "it reports {reported}");
         Ok(())
     })?;
+    if role == Role::ControlPlane {
+        op.until("the new kubelet's static pods", || static_pods_are_current(op.client()?, name))?;
+    }
     if step.applies && cluster.record.plan.networking.in_daemon_set {
         op.until("the pod network's image", || {
             system_objects::set_network_image(op.client()?, &facts.images.pause)
@@ -85,6 +93,21 @@ fn static_pods_show(client: &Client, node: &str, facts: &Facts) -> Result<()> {
     let endpoint = server.annotations().get(API_ENDPOINT).context("the API server's pod names no address")?;
     let address = endpoint.parse::<std::net::SocketAddr>()?.ip();
     ensure!(facts.addresses.contains(&address), "the API server's pod still has the address {address}");
+    Ok(())
+}
+
+/// A kubelet of another version may hash a manifest differently, and then replaces the pod a moment after it starts.
+fn static_pods_are_current(client: &Client, node: &str) -> Result<()> {
+    let wanted: ObjectList<Pod> =
+        serde_json::from_str(&client.get_text(&format!("/api/v1/nodes/{node}/proxy/pods"))?)?;
+    let server = format!("kube-apiserver-{node}");
+    ensure!(wanted.iter().any(|pod| pod.name_any() == server), "it has not read the manifests");
+    for pod in wanted.iter().filter(|pod| pod.labels().get("tier").is_some_and(|it| it == "control-plane")) {
+        let mirror = client.namespaced::<Pod>(KUBE_SYSTEM).get(&pod.name_any())?;
+        let [hash, shown] = [pod, &mirror].map(|pod| pod.annotations().get(MANIFEST_HASH));
+        ensure!(hash == shown, "{} is still the earlier kubelet's", pod.name_any());
+        ensure!(mirror.is("Ready"), "{}", unready(&mirror));
+    }
     Ok(())
 }
 
