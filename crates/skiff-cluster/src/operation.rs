@@ -62,6 +62,11 @@ impl<'a> Operation<'a> {
         Self { cluster, reporter, wait, watch: Mutex::default(), client: OnceLock::new() }
     }
 
+    /// Gives the waits that follow the whole limit again.
+    pub fn restart_clock(&mut self) {
+        self.wait = self.wait.restarted();
+    }
+
     pub fn client(&self) -> Result<&Client> {
         if let Some(client) = self.client.get() {
             return Ok(client);

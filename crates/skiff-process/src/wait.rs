@@ -58,6 +58,11 @@ impl<'a> Wait<'a> {
         Self { shortest_pause, ..self }
     }
 
+    #[must_use]
+    pub fn restarted(self) -> Self {
+        Self { start: Instant::now(), ..self }
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }

@@ -12,7 +12,7 @@ use skiff_spec::{Cause, Fault};
 
 use super::bundle::{self, Bundle, Known};
 use super::ports::holder;
-use crate::{Cluster, Home};
+use crate::{Cluster, Home, Phase};
 
 const BUNDLE_PREFIX: &str = "skiff-logs-";
 const KEPT_BUNDLES: usize = 5;
@@ -43,14 +43,15 @@ pub fn explain_failure(cluster: &Cluster, error: anyhow::Error, reporter: &dyn R
     let mut fault = Fault { logs, ..found.flatten().unwrap_or(noticed) };
     match fault.cause {
         Cause::PortInUse => name_holders(cluster, &mut fault),
-        Cause::Unknown if fault.logs.is_some() && !fault.evidence.is_empty() => {
-            fault.fix = Some(
-                "Correct what the evidence names; the logs have the rest. --retain keeps the nodes.".into(),
-            );
-        }
         Cause::Unknown if fault.logs.is_some() => {
-            fault.fix =
-                Some(format!("Start with {} in the logs. --retain keeps the nodes.", bundle::PROBLEMS));
+            let first = if fault.evidence.is_empty() {
+                format!("Start with {} in the logs.", bundle::PROBLEMS)
+            } else {
+                "Correct what the evidence names; the logs have the rest.".to_owned()
+            };
+            let retain =
+                if cluster.record.phase == Phase::Creating { " --retain keeps the nodes." } else { "" };
+            fault.fix = Some(first + retain);
         }
         _ => {}
     }

@@ -58,7 +58,7 @@ const RECIPE: &[Stage] = &[
     Stage {
         title: "Running kubeadm upgrade",
         is_needed: |run| run.op.cluster.record.upgrade.as_ref().is_some_and(|it| it.current().is_some()),
-        steps: &[upgrade::run_kubeadm],
+        steps: &[upgrade::run_kubeadm, upgrade::start_new_kubelet],
     },
     Stage {
         title: "Putting back kubeadm's objects",

@@ -18,7 +18,7 @@ use crate::objects::{KUBE_SYSTEM, unready};
 use crate::operation::{self, Operation};
 use crate::reconcile::{Reconcile, node_spec, system_objects};
 use crate::record::NodeUpgrade;
-use crate::{dns, load};
+use crate::{Cluster, dns, load};
 
 const CONFIG: &str = "/etc/skiff/upgrade.conf";
 /// The kubeadm of a command that was killed may still be running.
@@ -30,12 +30,8 @@ const API_ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-addre
 
 pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
     let (op, cluster) = (&run.op, &*run.op.cluster);
-    let step =
-        cluster.record.upgrade.as_ref().and_then(|it| it.current()).context("no node is being upgraded")?;
-    let (name, role) = (step.node.as_str(), cluster.planned_node(&step.node)?.role);
-    if role == Role::LoadBalancer {
-        return Ok(());
-    }
+    let Some((step, role)) = current_step(cluster)? else { return Ok(()) };
+    let name = step.node.as_str();
     op.for_boot(name)?;
     let limit = operation::limit(None)?;
     let node = cluster.node(name).reporting_to(op.reporter).within(limit.saturating_mul(KUBEADM_WAITS));
@@ -62,6 +58,16 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
     op.reporter.detail(&format!("kubeadm upgrade {verb} in {name}{remark}"));
     let printed = node.run(&["flock", LOCK, "kubeadm", "upgrade", verb, "--config", CONFIG])?;
     op.reporter.debug(2, &printed);
+    // kubeadm has limits of its own, and takes minutes on a control plane.
+    run.op.restart_clock();
+    Ok(())
+}
+
+pub(crate) fn start_new_kubelet(run: &mut Reconcile<'_>) -> Result<()> {
+    let (op, cluster) = (&run.op, &*run.op.cluster);
+    let Some((step, role)) = current_step(cluster)? else { return Ok(()) };
+    let (name, node) = (step.node.as_str(), cluster.node(&step.node).reporting_to(op.reporter));
+    let facts = node.call(RenderKubeadmConfig)?;
     op.until("CoreDNS's configuration", || dns::fit_corefile(op.client()?))?;
 
     node.call(RemoveFiles { paths: vec![layout::PREVIOUS_KUBELET.into()] })?;
@@ -69,7 +75,7 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
     op.for_object(&format!("the new kubelet of {name}"), &op.client()?.all::<Node>(), name, |node| {
         let reported =
             node.status.as_ref().and_then(|it| it.node_info.as_ref()).map_or("", |it| &it.kubelet_version);
-        ensure!(reported == version, "it reports {reported}");
+        ensure!(reported == facts.kubernetes_version, "it reports {reported}");
         Ok(())
     })?;
     if role == Role::ControlPlane {
@@ -81,6 +87,14 @@ pub(crate) fn run_kubeadm(run: &mut Reconcile<'_>) -> Result<()> {
         })?;
     }
     op.until("kube-proxy to roll out", || has_rolled_out(op.client()?, "kube-proxy"))
+}
+
+/// `None` for the load balancer, which has no Kubernetes to upgrade.
+fn current_step(cluster: &Cluster) -> Result<Option<(&NodeUpgrade, Role)>> {
+    let step =
+        cluster.record.upgrade.as_ref().and_then(|it| it.current()).context("no node is being upgraded")?;
+    let role = cluster.planned_node(&step.node)?.role;
+    Ok((role != Role::LoadBalancer).then_some((step, role)))
 }
 
 /// kubeadm reads the node's address from its API server's pod, which may have had another before the restart.

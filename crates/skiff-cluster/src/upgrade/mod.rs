@@ -22,7 +22,7 @@ use skiff_spec::plan::Role;
 use skiff_spec::protocol::KeepKubelet;
 
 pub(crate) use self::backup::restore_objects;
-pub(crate) use self::kubeadm::run_kubeadm;
+pub(crate) use self::kubeadm::{run_kubeadm, start_new_kubelet};
 pub use self::plan::{Options, Step, plan};
 use crate::objects::{full_name, is_cordoned, node_name, phase};
 use crate::operation::{self, Operation};
