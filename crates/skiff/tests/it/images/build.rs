@@ -18,9 +18,10 @@ fn host_with_mirror(response: &'static str) -> (Host, TcpListener) {
     }
     host.set_env("SKIFF_HOME", &host.path("skiff").to_string_lossy());
     std::thread::spawn(move || {
-        for mut stream in conda.incoming().flatten().take(3) {
+        for mut stream in conda.incoming().map_while(Result::ok) {
             BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            stream.write_all(response.as_bytes()).unwrap();
+            // A build that has failed hangs up on its other downloads.
+            let _ = stream.write_all(response.as_bytes());
         }
     });
     (host, debian)
