@@ -12,6 +12,8 @@ pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 
 /// The node's [`crate::node::NodeSpec`], as JSON.
 pub const NODE_SPEC: &str = "/etc/skiff/node.json";
+/// A shell script that exports the variables of the node's services, such as its proxy.
+pub const ENVIRONMENT: &str = "/etc/skiff/environment.sh";
 /// The agent's credentials.
 pub const AGENT_KUBECONFIG: &str = "/etc/skiff/agent.conf";
 /// The multi-network plugin's credentials, for the user [`CNI_USER`], who has no rights until an add-on grants them.

@@ -70,7 +70,10 @@ impl<'a> NodeFiles<'a> {
     fn settings(&self, node: &NodePlan) -> Result<Vec<NodeFile>> {
         let spec = NodeSpec { env: self.env.clone(), ..node_spec(self.cluster, &node.name) };
         let agent = self.pki.service(&format!("skiff:agent:{}", node.name), Some(layout::AGENT_GROUP))?;
+        let export =
+            |(name, value): (&String, &String)| Ok(format!("export {name}={}\n", shlex::try_quote(value)?));
         Ok(vec![
+            file(layout::ENVIRONMENT, 0o600, self.env.iter().map(export).collect::<Result<String>>()?),
             file(layout::NODE_SPEC, 0o600, serde_json::to_vec_pretty(&spec)?),
             file(layout::HOST_CAS, 0o644, self.host_cas.as_str()),
             self.kubeconfig(layout::AGENT_KUBECONFIG, &agent)?,

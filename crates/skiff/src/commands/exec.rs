@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context as _, Result};
 use skiff_cluster::Cluster;
 use skiff_provider::Terminal;
+use skiff_spec::layout;
 
 use crate::context::{ClusterName, Context, find_node};
 
@@ -36,7 +37,10 @@ impl Exec {
 
 /// Runs `argv` in a node in place of this process, so it returns only with an error.
 pub fn run_in_node(cluster: &Cluster, node: &str, argv: &[impl AsRef<str>]) -> Result<ExitCode> {
-    let argv: Vec<&str> = argv.iter().map(AsRef::as_ref).collect();
+    // A proxy may have a password, so it is read in the node and stands in no command line.
+    let with_proxy = ["sh", "-c", r#"[ ! -e "$0" ] || . "$0"; exec "$@""#, layout::ENVIRONMENT];
+    let prefix = if cluster.record.proxies.is_empty() { &[][..] } else { &with_proxy };
+    let argv: Vec<&str> = prefix.iter().copied().chain(argv.iter().map(AsRef::as_ref)).collect();
     let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
     let terminal = if interactive { Terminal::Attached } else { Terminal::None };
     hand_over(cluster.provider().command(node, &skiff_provider::Exec { argv: &argv, terminal })?)

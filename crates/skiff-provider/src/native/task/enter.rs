@@ -35,7 +35,6 @@ pub fn run(dir: &NodeDir, argv: &[OsString]) -> Result<ExitCode> {
     let _ = skiff_linux::cgroup::Group::locate(&theirs, &skiff_linux::mountinfo::read()?).join();
     namespace::join(init, &["user", "cgroup", "ipc", "uts", "net", "pid", "mnt"])?;
     rustix::process::umask(0o022.into());
-    command.envs(node_environment());
 
     let mut signals = signal_hook::iterator::Signals::new([
         signal_hook::consts::SIGCHLD,
@@ -64,12 +63,4 @@ pub fn run(dir: &NodeDir, argv: &[OsString]) -> Result<ExitCode> {
             )?;
         }
     }
-}
-
-/// The proxy settings that the node's services have.
-fn node_environment() -> std::collections::BTreeMap<String, String> {
-    let spec = std::fs::read(layout::NODE_SPEC)
-        .ok()
-        .and_then(|json| serde_json::from_slice::<skiff_spec::node::NodeSpec>(&json).ok());
-    spec.map(|spec| spec.env).unwrap_or_default()
 }
