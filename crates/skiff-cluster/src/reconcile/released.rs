@@ -1,9 +1,12 @@
 //! Brings the objects of a cluster that skiff 0.1.0 made up to date.
 //!
-//! That release wrote some of kubeadm's objects itself, and left out those that `kubeadm join` needs.
+//! That release wrote some of kubeadm's objects itself, and left out those that `kubeadm join` and
+//! `kubeadm upgrade` need.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding, Subject};
+use kube::ResourceExt;
 use serde_json::json;
 use skiff_kube::blocking::Client;
 use skiff_spec::layout;
@@ -13,6 +16,7 @@ use crate::objects::KUBE_SYSTEM;
 
 const JOINING_NODES: &str = "system:bootstrappers:kubeadm:default-node-token";
 const CONFIG_READERS: &str = "kubeadm:nodes-kubeadm-config";
+const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 /// The rights that it gave kubelets beyond kubeadm's. The ClusterRole goes last, and so marks such a cluster.
 const KUBELET_ROLE: &str = "skiff:kubelet-system-config";
 const KUBELET_CLUSTER_ROLE: &str = "skiff:kubelet-root-ca";
@@ -33,6 +37,12 @@ pub fn complete_objects(cluster: &Cluster, client: &Client) -> Result<()> {
         subjects.push(Subject { kind: "Group".into(), name: JOINING_NODES.into(), ..Subject::default() });
         bindings.merge_patch(CONFIG_READERS, json!({"subjects": subjects}))?;
     }
+    let nodes = client.all::<Node>();
+    let annotations = json!({CRI_SOCKET: format!("unix://{}", layout::CONTAINERD_SOCKET)});
+    for node in nodes.list()?.iter().filter(|node| !node.annotations().contains_key(CRI_SOCKET)) {
+        nodes.merge_patch(&node.name_any(), json!({"metadata": {"annotations": annotations}}))?;
+    }
+
     bindings.delete(KUBELET_ROLE)?;
     client.namespaced::<Role>(KUBE_SYSTEM).delete(KUBELET_ROLE)?;
     client.all::<ClusterRoleBinding>().delete(KUBELET_CLUSTER_ROLE)?;
