@@ -84,6 +84,8 @@ pub enum Refusal {
     NameInUse,
     /// Another network has the address range.
     SubnetInUse,
+    /// Another process made a volume just as Podman was about to.
+    VolumeRace,
 }
 
 impl Refusal {
@@ -103,7 +105,10 @@ impl Refusal {
                 says(error, &missing)
                     || says(error, &["from daemon: network "]) && says(error, &[" not found"])
             }
-            Self::NameInUse => says(error, &["already in use", "already exists"]),
+            Self::NameInUse => {
+                says(error, &["already in use", "already exists"]) && !Self::VolumeRace.is_in(error)
+            }
+            Self::VolumeRace => says(error, &["volume already exists"]),
             Self::SubnetInUse => says(error, &["overlap", "already used"]),
         }
     }
@@ -139,6 +144,12 @@ mod tests {
         assert_eq!(fault.cause, Cause::PortInUse);
         assert!(fault.evidence[0].contains("127.0.0.1:8080"));
         assert!(stderr_of(&error).starts_with("Bind for"));
+    }
+
+    #[test]
+    fn a_race_for_a_volume_is_not_a_taken_name() {
+        let error = refused("adding volume to state: name v is in use: volume already exists");
+        assert!(Refusal::VolumeRace.is_in(&error) && !Refusal::NameInUse.is_in(&error));
     }
 
     #[test]

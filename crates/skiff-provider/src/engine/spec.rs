@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use skiff_engine::{Client, stderr_of};
+use skiff_engine::{Client, Refusal, stderr_of};
 use skiff_image::IMAGE_CACHE_VOLUME;
 use skiff_spec::layout;
 use skiff_spec::plan::{IpFamily, Mount, NodePlan, NodeSize, Plan, PortMapping, Propagation, Role};
@@ -19,6 +20,9 @@ use crate::stored::Stored;
 /// Holds a node's spec, so that a snapshot can make the container again.
 const LABEL: &str = "skiff.blueprint.v1";
 const MODULES: &str = "/lib/modules";
+/// Containers that share volumes are made in turn. Podman 5.4 fails if two of them make a volume at once
+/// (podman#4331), and 4.7 can deadlock (podman#20329).
+static PODMAN_CREATES: Mutex<()> = Mutex::new(());
 
 /// What lets a container run containers.
 pub const PRIVILEGES: [&str; 6] = [
@@ -137,7 +141,13 @@ impl Engine {
         let create = |modules: Option<&str>| {
             self.client.call(["create"]).args(&options).args(modules).args([&image, "node", "init"]).run()
         };
-        let created = if own_modules { create(None) } else { with_modules_if_there(create) };
+        let create = || if own_modules { create(None) } else { with_modules_if_there(create) };
+        let _turn = self.client.is_podman().then(|| PODMAN_CREATES.lock());
+        let created = match create() {
+            // Another cluster's first node has made the volume of the image cache.
+            Err(error) if Refusal::VolumeRace.is_in(&error) => create(),
+            created => created,
+        };
         created.with_context(|| format!("cannot create the node {name}"))
     }
 
