@@ -90,15 +90,29 @@ pub struct Containers {
     ended: BTreeSet<String>,
     /// By pod and container.
     crashes: BTreeMap<String, u32>,
+    replacements: Replacements,
 }
 
 impl Containers {
     pub fn since(booted: SystemTime) -> Self {
-        Self { booted, ended: BTreeSet::new(), crashes: BTreeMap::new() }
+        Self {
+            booted,
+            ended: BTreeSet::new(),
+            crashes: BTreeMap::new(),
+            replacements: Replacements::default(),
+        }
     }
 
     pub fn check(&mut self) -> Option<Fault> {
-        std::fs::read_dir(LOGS).ok()?.flatten().find_map(|entry| self.judge(&entry.path()))
+        let logs: Vec<_> = std::fs::read_dir(LOGS).ok()?.flatten().map(|entry| entry.path()).collect();
+        for (log, Essential { owner, id, .. }) in
+            logs.iter().filter_map(|log| Some((log, Essential::of(log)?)))
+        {
+            if State::of(id).is_some_and(|state| state.finished_at == 0) {
+                self.replacements.saw_running(owner, pod_of(log), SystemTime::now());
+            }
+        }
+        logs.iter().find_map(|log| self.judge(log))
     }
 
     /// The fault that the container with this `log` shows, if it is essential. An exit is judged only once.
@@ -107,12 +121,13 @@ impl Containers {
         let state = State::of(id)?;
         let started = state.started();
         if name == "kube-apiserver" && state.finished_at == 0 && started >= self.booted {
-            return gate_without_api(&logs::container_output(&logs::tail(log)));
+            return feature_gate_without_api(&logs::container_output(&logs::tail(log)));
         }
         if state.finished_at == 0
             || !self.ended.insert(id.to_owned())
             || started < self.booted
             || state.exit_code == 0
+            || self.replacements.overlaps(owner, &pod_of(log), started)
         {
             return None;
         }
@@ -134,8 +149,36 @@ impl Containers {
     }
 }
 
+/// The directory that `log` links into, whose name holds the pod's UID.
+fn pod_of(log: &Path) -> PathBuf {
+    std::fs::read_link(log).unwrap_or_default().with_file_name("")
+}
+
+/// A kubelet of another version may give a static pod another UID. It then starts the new pod while the old one is
+/// stopping, and the new one exits until the ports are free.
+#[derive(Default)]
+struct Replacements {
+    /// When each container was last seen running, by its owner and its pod's directory.
+    running: BTreeMap<(String, PathBuf), SystemTime>,
+}
+
+impl Replacements {
+    /// The longest that a container may run on after the last look at it.
+    const UNSEEN: Duration = Duration::from_secs(3);
+
+    fn saw_running(&mut self, owner: &str, pod: PathBuf, now: SystemTime) {
+        self.running.insert((owner.to_owned(), pod), now);
+    }
+
+    /// Whether the same container of another pod of that name has run since `started`.
+    fn overlaps(&self, owner: &str, pod: &Path, started: SystemTime) -> bool {
+        let mut others = self.running.iter().filter(|(other, _)| other.0 == owner && other.1 != pod);
+        others.any(|(_, seen)| *seen + Self::UNSEEN >= started)
+    }
+}
+
 /// An API server whose feature needs an API that is switched off stays up, and never becomes ready.
-fn gate_without_api(log: &str) -> Option<Fault> {
+fn feature_gate_without_api(log: &str) -> Option<Fault> {
     const REPEATS: usize = 4;
     let is_complaint = |line: &&str| {
         ["failed to list *v1alpha", "failed to list *v1beta"].iter().any(|words| line.contains(words))
@@ -146,4 +189,20 @@ fn gate_without_api(log: &str) -> Option<Fault> {
         Fault::new(Cause::BadClusterConfig, "kube-apiserver has a feature gate on whose API is not served");
     let fix = "Add the API version in the evidence to `runtimeConfig`, or turn its feature gate off.";
     Some(fault.evidence(format!("kube-apiserver: {complaint}")).fix(fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_is_excused_only_beside_the_pod_that_is_being_replaced() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let mut replacements = Replacements::default();
+        replacements.saw_running("etcd", "old".into(), at(100));
+        assert!(replacements.overlaps("etcd", Path::new("new"), at(101)));
+        assert!(!replacements.overlaps("etcd", Path::new("new"), at(110)));
+        assert!(!replacements.overlaps("etcd", Path::new("old"), at(99)));
+        assert!(!replacements.overlaps("coredns", Path::new("new"), at(99)));
+    }
 }
