@@ -26,6 +26,7 @@ fn goes_on(provider: Provider) {
     let mut host = provider.host(&[Feature::Tools]);
     let release = Release::install(&mut host);
     let root = make_with_release(&Cluster::attach(&host, "test"), &release, provider);
+    release.skiff(&host, &["stop"]).ok();
     host.use_own_cache(&cache_dir());
 
     let cluster = Cluster::attach(&host, "test");
@@ -59,9 +60,41 @@ fn goes_on(provider: Provider) {
     assert!(!std::fs::read_to_string(host.kubeconfig()).unwrap().contains("test"));
 }
 
+#[test]
+#[ignore = "builds the released skiff and its image; scripts/test-long runs it"]
+fn a_native_cluster_that_the_release_left_running_moves_to_todays_image() {
+    moves_to_todays_image(Provider::Native);
+}
+
+#[test]
+#[ignore = "builds the released skiff and its image; scripts/test-long runs it"]
+fn a_docker_cluster_that_the_release_left_running_moves_to_todays_image() {
+    moves_to_todays_image(Provider::Docker);
+}
+
+fn moves_to_todays_image(provider: Provider) {
+    let mut host = provider.host(&[Feature::Tools]);
+    let release = Release::install(&mut host);
+    let root = make_with_release(&Cluster::attach(&host, "test"), &release, provider);
+    host.use_own_cache(&cache_dir());
+
+    let cluster = Cluster::attach(&host, "test");
+    crate::upgrade::upgrade(&cluster, &[]);
+    for node in cluster.nodes() {
+        assert!(cluster.node_exec(&node, FINGERPRINT).ok().contains(" 2."), "{node} has its old containerd");
+    }
+    assert_works(&cluster, "saved\nlater\n");
+    crate::upgrade::upgrade(&cluster, &[]).says("is up to date");
+    patiently(&cluster, &["create", "node"]);
+
+    patiently(&cluster, &["snapshot", "restore", "old"]);
+    assert_works(&cluster, "saved\n");
+    assert_eq!(cluster.node_exec("test-worker", FINGERPRINT).ok(), root);
+}
+
 const FINGERPRINT: &str = "containerd --version; cksum $(command -v containerd runc)";
 
-/// Leaves a stopped cluster, and returns the fingerprint of its nodes' image.
+/// Leaves a running cluster, and returns the fingerprint of its nodes' image.
 fn make_with_release(cluster: &Cluster, release: &Release, provider: Provider) -> String {
     let host = cluster.host;
     let old = |args: &[&str]| release.skiff(host, args);
@@ -97,9 +130,7 @@ fn make_with_release(cluster: &Cluster, release: &Release, provider: Provider) -
     write("echo later >>/data/index.html");
     kubectl(&["create", "configmap", "later"]).ok();
     kubectl(&["wait", "--for=condition=Ready", "--timeout=5m", "--all", "--all-namespaces", "pods"]).ok();
-    let root = old(&["exec", "test-worker", "--", "sh", "-ec", FINGERPRINT]).ok();
-    old(&["stop"]).ok();
-    root
+    old(&["exec", "test-worker", "--", "sh", "-ec", FINGERPRINT]).ok()
 }
 
 /// Pushes with curl, since a native host has no engine.
