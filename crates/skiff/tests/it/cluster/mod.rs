@@ -37,6 +37,12 @@ fn podman_with_two_nodes() {
     exercise(Provider::Podman, 1);
 }
 
+/// Tests start in the order of their names. Under `upgrade`, the longest one would start last and run alone.
+#[test]
+fn upgrade_of_one_minor_with_a_stop_at_mixed_versions() {
+    crate::upgrade::one_minor(Provider::Native);
+}
+
 fn exercise(provider: Provider, workers: usize) {
     let host = provider.host(&[Feature::Uplink]);
     let kept = host.write("shared/kept", "from the host");

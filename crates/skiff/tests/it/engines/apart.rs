@@ -21,6 +21,7 @@ struct Apart<'h> {
 
 /// Docker Desktop and Colima: a socket leads to the engine, and its ports are passed on to the caller's loopback.
 #[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn a_desktop_engine_is_chosen_where_pasta_cannot_start_and_does_everything() {
     let host = host_with(&[Feature::DockerDesktop]);
     host.sh(r#"engine=/proc/$(cat "$SANDBOX/docker/pid")

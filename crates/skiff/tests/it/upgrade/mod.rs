@@ -81,17 +81,12 @@ fn assert_system_runs(cluster: &Cluster, version: &str) {
 }
 
 #[test]
-fn one_minor_with_a_stop_at_mixed_versions() {
-    one_minor(Provider::Native);
-}
-
-#[test]
 #[ignore = "slow; scripts/test-long runs it"]
 fn one_minor_with_a_stop_at_mixed_versions_on_docker() {
     one_minor(Provider::Docker);
 }
 
-fn one_minor(provider: Provider) {
+pub fn one_minor(provider: Provider) {
     let host = host_with(provider, &["1.33"]);
     let patch = "kind: ClusterConfiguration\napiServer: {extraArgs: {audit-log-maxage: '17'}}";
     let config =
