@@ -236,6 +236,22 @@ impl Cluster {
         Ok(self.record.plan.nodes.iter().filter(has_state).collect())
     }
 
+    /// Lets paused nodes go on, and returns all that run then.
+    pub(crate) fn thaw(&self) -> Result<Vec<&NodePlan>> {
+        let mut found = self.provider.list().context("cannot list the nodes")?;
+        found.retain(|info| info.state != NodeState::Stopped);
+        if found.iter().any(|info| info.state == NodeState::Paused) {
+            self.provider.set_paused(false)?;
+        }
+        Ok(self
+            .record
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| found.iter().any(|info| info.name == node.name))
+            .collect())
+    }
+
     /// A node of `plan` that the provider does not have.
     pub(crate) fn missing_node(&self, plan: &Plan) -> Result<Option<String>> {
         let found = self.provider.list()?;

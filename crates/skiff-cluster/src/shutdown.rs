@@ -37,14 +37,22 @@ pub(crate) fn is_unfinished(cluster: &Cluster) -> bool {
 }
 
 pub(crate) fn stop_cluster(cluster: &Cluster, grace: Grace, reporter: &dyn Reporter) -> Result<()> {
+    stop_cluster_and(cluster, grace, reporter, || Ok(()))
+}
+
+/// Calls `after_pods` when the pods have ended and the nodes have not, and returns what it gave.
+pub(crate) fn stop_cluster_and<T>(
+    cluster: &Cluster,
+    grace: Grace,
+    reporter: &dyn Reporter,
+    after_pods: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     step(reporter, "Stopping the nodes", || {
         marked(cluster, || {
-            if !cluster.nodes_in(NodeState::Paused)?.is_empty() {
-                cluster.provider().set_paused(false)?;
-            }
-            let left =
-                end_pods(cluster, &with_pods(&cluster.nodes_in(NodeState::Running)?), grace, reporter)?;
-            cluster.provider().stop(left)
+            let left = end_pods(cluster, &with_pods(&cluster.thaw()?), grace, reporter)?;
+            let begun = after_pods()?;
+            cluster.provider().stop(left)?;
+            Ok(begun)
         })
     })
 }
@@ -62,14 +70,14 @@ fn with_pods<'a>(nodes: &[&'a NodePlan]) -> Vec<&'a str> {
     nodes.iter().filter(|node| node.role != Role::LoadBalancer).map(|node| node.name.as_str()).collect()
 }
 
-fn marked(cluster: &Cluster, stop: impl FnOnce() -> Result<()>) -> Result<()> {
+fn marked<T>(cluster: &Cluster, stop: impl FnOnce() -> Result<T>) -> Result<T> {
     // A full disk must not keep a cluster from stopping.
     let is_marked = std::fs::File::create(marker(cluster)).is_ok();
-    stop()?;
+    let stopped = stop()?;
     if is_marked {
         fs_err::remove_file(marker(cluster))?;
     }
-    Ok(())
+    Ok(stopped)
 }
 
 /// Returns what is left of `grace`. A node that fails here tries again by itself when it is stopped.

@@ -141,6 +141,8 @@ requests! {
     ListLayers { id: String } -> Vec<Tree>;
     /// Makes snapshots of the image's layers that are lacking. Each is in `dir`, under its place in the image.
     AdoptLayers { id: String, dir: String } -> ();
+    /// Removes such a `dir`, which could not be filled.
+    DiscardLayers { dir: String } -> ();
     /// Gets an image's layers back, from the node image, the shared cache or its registry.
     FetchLayers { reference: String } -> ();
     /// Each image's names, size and users.

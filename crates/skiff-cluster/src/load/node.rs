@@ -10,7 +10,8 @@ use skiff_process::{LONG, Reporter};
 use skiff_provider::Files;
 use skiff_spec::layout;
 use skiff_spec::protocol::{
-    AdoptLayers, ExportImages, FetchLayers, ImportImages, ListImages, ListLayers, ReceiveBlob, RegisterBlob,
+    AdoptLayers, DiscardLayers, ExportImages, FetchLayers, ImportImages, ListImages, ListLayers, ReceiveBlob,
+    RegisterBlob,
 };
 
 use super::inventory::Inventory;
@@ -120,9 +121,16 @@ impl<'a> Node<'a> {
         let dir = format!("{}/{:x}", layout::ARRIVING_LAYERS, fastrand::u64(..));
         let lacking = layers.iter().enumerate().skip(own);
         let lacking: Vec<_> = lacking.map(|(place, tree)| (tree.clone(), format!("{dir}/{place}"))).collect();
-        self.provider.copy_trees(source.name, self.name, &lacking)?;
-        ensure!(list(source)? == layers, "it was removed from {} meanwhile", source.name);
-        self.client.within(LONG).call(AdoptLayers { id, dir })
+        let copy = || {
+            self.provider.copy_trees(source.name, self.name, &lacking)?;
+            ensure!(list(source)? == layers, "it was removed from {} meanwhile", source.name);
+            Ok(())
+        };
+        let client = self.client.within(LONG);
+        match copy() {
+            Ok(()) => client.call(AdoptLayers { id, dir }),
+            failed => failed.and(client.call(DiscardLayers { dir })),
+        }
     }
 
     /// Gets the layers of the image `name` back, which containerd has dropped after unpacking them.

@@ -69,7 +69,7 @@ const RECIPE: &[Stage] = &[
     },
     Stage {
         title: "Installing the network, DNS and storage",
-        is_needed: |run| !run.has_run_before() && run.is_creating(),
+        is_needed: |run| run.is_founding(),
         steps: &[system_objects::install],
     },
     Stage {
@@ -99,6 +99,7 @@ const RECIPE: &[Stage] = &[
             upgrade::uncordon,
             readiness::fresh_reports,
             readiness::usable,
+            system_objects::remove_scaffolding,
             nodes::copy_loaded_images,
             store_record,
             nodes::admit_new,
@@ -159,6 +160,11 @@ impl<'a> Reconcile<'a> {
     /// Whether the cluster itself is new, and not only this machine's part in it.
     fn is_creating(&self) -> bool {
         self.op.cluster.record.phase == Phase::Creating && self.op.cluster.record.plan.joined.is_none()
+    }
+
+    /// Whether `kubeadm init` makes the cluster's objects.
+    fn is_founding(&self) -> bool {
+        self.is_creating() && !self.is_copy()
     }
 
     fn is_copy(&self) -> bool {

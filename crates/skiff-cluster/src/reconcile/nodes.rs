@@ -24,9 +24,7 @@ pub fn thaw_or_stop(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
     if cluster.record.phase == crate::Phase::Creating {
         return Ok(());
     }
-    if !cluster.nodes_in(NodeState::Paused)?.is_empty() {
-        cluster.provider().set_paused(false)?;
-    }
+    let running = cluster.thaw()?;
     if shutdown::is_unfinished(cluster) {
         return shutdown::stop_cluster(cluster, Grace::default(), reporter);
     }
@@ -34,7 +32,7 @@ pub fn thaw_or_stop(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
         let status = cluster.node_status(&node.name);
         status.is_ok_and(|status| status.failure.is_some() || status.stage == Status::STOPPING)
     };
-    for node in cluster.nodes_in(NodeState::Running)?.into_iter().filter(cannot_go_on) {
+    for node in running.into_iter().filter(cannot_go_on) {
         shutdown::stop_node(cluster, node, reporter)?;
     }
     Ok(())

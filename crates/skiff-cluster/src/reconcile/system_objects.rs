@@ -17,6 +17,7 @@ use crate::operation::Operation;
 
 const FIELD_MANAGER: &str = "skiff";
 const AGENT: &str = include_str!("../../manifests/agent.yaml");
+const FIRST_PODS: &str = include_str!("../../manifests/first-pods.yaml");
 const KINDNET: &str = include_str!("../../manifests/kindnet.yaml");
 const NOT_FOR_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The kinds in [`AGENT`] that are the user's to change or delete once the cluster is made.
@@ -24,7 +25,7 @@ const USERS_KINDS: [&str; 2] = ["Namespace", "StorageClass"];
 
 /// Gives a cluster that an earlier skiff may have made what this one's nodes need.
 pub fn update(run: &mut Reconcile<'_>) -> Result<()> {
-    if run.is_creating() && !run.is_copy() {
+    if run.is_founding() {
         return Ok(());
     }
     let op = &run.op;
@@ -41,6 +42,7 @@ pub fn grant_agents(op: &Operation<'_>) -> Result<()> {
 pub fn install(run: &mut Reconcile<'_>) -> Result<()> {
     let (op, client) = (&run.op, run.op.client()?);
     let plan = &op.cluster.record.plan;
+    apply(op, yaml::parse_all(FIRST_PODS)?)?;
     // CoreDNS cannot start before the pod network is there, so it never reads the earlier Corefile.
     op.until("CoreDNS's configuration", || dns::fit_corefile(client))?;
     let mut objects = yaml::parse_all(AGENT)?;
@@ -58,6 +60,19 @@ pub fn install(run: &mut Reconcile<'_>) -> Result<()> {
         op.until("the node's labels", || client.all::<Node>().merge_patch(&lone.name, patch.clone()))?;
     }
     run.op.cluster.record.dns = op.until("the DNS Service", || dns::probe(op.cluster, client))?;
+    Ok(())
+}
+
+/// Deletes what [`install`] has made for the first pods' sake.
+pub fn remove_scaffolding(run: &mut Reconcile<'_>) -> Result<()> {
+    if !run.is_founding() {
+        return Ok(());
+    }
+    for object in yaml::parse_all(FIRST_PODS)? {
+        let object: DynamicObject = serde_json::from_value(object)?;
+        let name = object.name_any();
+        run.op.until(&format!("{name} to be gone"), || run.op.client()?.api_of(&object)?.delete(&name))?;
+    }
     Ok(())
 }
 

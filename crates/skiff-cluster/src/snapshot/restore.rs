@@ -1,6 +1,6 @@
 //! Restoring a snapshot.
 //!
-//! The present nodes are set aside and replaced. Until that is complete no node runs, and the next command undoes
+//! The saved nodes are copied while the present ones stop. Then those are set aside and replaced. Until that is complete no node runs, and the next command undoes
 //! it. After that the restored cluster may take writes, so it is only undone if no API server can have started.
 //! What was set aside is removed once the restored cluster works; if that fails, it becomes a snapshot.
 
@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use skiff_process::parallel::join;
 use skiff_process::{Reporter, deadline, step};
 use skiff_provider::stored::sync_parent;
 
@@ -34,12 +35,13 @@ pub fn restore(cluster: &mut Cluster, name: &str, grace: Grace, reporter: &dyn R
     }
     keep_undo(cluster, reporter)?;
     let ran = cluster.runs()?;
-    shutdown::stop_cluster(cluster, grace, reporter)?;
-    let replaced = step(reporter, &format!("Restoring {name}"), || {
-        cluster.update(|record| record.restoring = Some(Restoring::Replacing))?;
-        Snapshots::of(cluster).save(UNDO)?;
-        put_back(cluster, name)?;
-        cluster.update(|record| record.restoring = None)
+    let replaced = stop_and_stage(cluster, name, grace, reporter)?.and_then(|()| {
+        step(reporter, &format!("Restoring {name}"), || {
+            cluster.update(|record| record.restoring = Some(Restoring::Replacing))?;
+            Snapshots::of(cluster).save(UNDO)?;
+            swap_in(cluster, name)?;
+            cluster.update(|record| record.restoring = None)
+        })
     });
     if let Err(error) = replaced {
         return Err(undo(cluster, name, ran, error, reporter));
@@ -54,6 +56,23 @@ pub fn restore(cluster: &mut Cluster, name: &str, grace: Grace, reporter: &dyn R
     }
     keep_undo_after_failure(cluster, reporter);
     Err(error)
+}
+
+/// Fails if the nodes do not stop. Otherwise returns whether the snapshot could be staged. The copy may fill the disk,
+/// so it does not begin before the pods have written their last.
+fn stop_and_stage(
+    cluster: &Cluster,
+    name: &str,
+    grace: Grace,
+    reporter: &dyn Reporter,
+) -> Result<Result<()>> {
+    let saved = Snapshots::of(cluster).dir(name).join(NODES);
+    std::thread::scope(|scope| {
+        let begin =
+            || Ok(std::thread::Builder::new().spawn_scoped(scope, || cluster.provider().stage(&saved))?);
+        let staging = shutdown::stop_cluster_and(cluster, grace, reporter, begin)?;
+        Ok(step(reporter, &format!("Copying {name}"), || join(staging)))
+    })
 }
 
 /// Whether it is certain that no API server has run since the nodes were replaced, and that none will.
@@ -91,6 +110,7 @@ fn undo(
 
 /// Deals with a restore that was killed before it became final.
 pub(crate) fn undo_unfinished(cluster: &mut Cluster, reporter: &dyn Reporter) -> Result<()> {
+    cluster.provider().unstage()?;
     let Some(restoring) = cluster.record.restoring else { return Ok(()) };
     if restoring == Restoring::MayHaveRun && cluster.missing_node(&cluster.record.plan)?.is_none() {
         // These nodes may have taken writes, so both states are kept.
@@ -100,7 +120,10 @@ pub(crate) fn undo_unfinished(cluster: &mut Cluster, reporter: &dyn Reporter) ->
     }
     if Snapshots::of(cluster).has(UNDO) {
         shutdown::stop_cluster(cluster, Grace::default(), reporter)?;
-        step(reporter, "Undoing an unfinished restore", || put_back(cluster, UNDO))?;
+        step(reporter, "Undoing an unfinished restore", || {
+            cluster.provider().stage(&Snapshots::of(cluster).dir(UNDO).join(NODES))?;
+            swap_in(cluster, UNDO)
+        })?;
     }
     cluster.update(|record| record.restoring = None)?;
     Snapshots::of(cluster).discard(UNDO)
@@ -143,11 +166,11 @@ fn keep_undo(cluster: &Cluster, reporter: &dyn Reporter) -> Result<()> {
     Ok(())
 }
 
-/// Replaces the stopped nodes, and the parts of the record that describe them.
-fn put_back(cluster: &mut Cluster, name: &str) -> Result<()> {
+/// Replaces the stopped nodes with the staged ones, and the parts of the record that describe them.
+fn swap_in(cluster: &mut Cluster, name: &str) -> Result<()> {
     let (snapshots, provider) = (Snapshots::of(cluster), cluster.provider());
     let saved = snapshots.get(name)?.record;
-    provider.restore(&snapshots.dir(name).join(NODES))?;
+    provider.swap_in(&snapshots.dir(name).join(NODES))?;
     let missing = cluster.missing_node(&saved.plan)?;
     ensure!(missing.is_none(), "the snapshot is damaged: it lacks {}", missing.unwrap_or_default());
     for port in &cluster.record.added_ports {

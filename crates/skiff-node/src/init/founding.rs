@@ -16,9 +16,12 @@ use skiff_process::wait::Wait;
 use skiff_spec::layout;
 use skiff_spec::node::ServiceRequest;
 
-use super::kubernetes::{BETWEEN_PROBES, PATIENCE, await_ready, client, client_as, start_api_server};
+use super::keys::Keys;
+use super::kubernetes::{
+    BETWEEN_PROBES, PATIENCE, await_ready, client, client_as, start_clients, start_kubelet_without,
+};
 use super::supervisor::Supervisor;
-use super::{kubelet, processes, status, system};
+use super::{kubelet, manifests, processes, status, system};
 
 /// For what takes a second, unless something is wrong.
 const SHORT_PATIENCE: Duration = Duration::from_secs(20);
@@ -31,13 +34,15 @@ const EARLY_RIGHTS: &str = "skiff:kubeadm-init";
 pub(super) fn run(
     supervisor: &Supervisor,
     credentials: &Credentials,
+    keys: Option<Keys>,
     kubeadm_init: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let (api, server) = (client(credentials)?, credentials.server.as_str());
     let ((started, start), (restart_asked, restart)) = (mpsc::channel(), mpsc::channel());
     let (own_api, own_server) = (api.clone(), server.to_owned());
     let starter = move |supervisor: &Supervisor| {
-        let clients = start_api_server(supervisor, &own_api, &|| Ok(()))?;
+        start_api_server(supervisor, keys)?;
+        let clients = start_clients(supervisor, &own_api, || Ok(()))?;
         supervisor.on_next_start(kubelet::NAME, Box::new(move |_| Ok(restart_asked.send(())?)));
         started.send(clients).map_err(|_| anyhow!("kubeadm has ended"))?;
         if let Err(error) = prepare_for_kubeadm(&own_server) {
@@ -61,6 +66,15 @@ pub(super) fn run(
         join(finished)
     })?;
     take_back_rights(server)
+}
+
+/// etcd may wait a second before it elects itself, so it does not wait for the API server's keys.
+fn start_api_server(supervisor: &Supervisor, keys: Option<Keys>) -> Result<()> {
+    let Some(keys) = keys else { return start_kubelet_without(supervisor, &manifests::API_CLIENTS) };
+    start_kubelet_without(supervisor, &[&manifests::API_CLIENTS[..], &[manifests::API_SERVER]].concat())?;
+    keys.make_for_api_server()?;
+    manifests::release(manifests::API_SERVER)?;
+    keys.make_for_clients()
 }
 
 fn briefly<'a>() -> Wait<'a> {

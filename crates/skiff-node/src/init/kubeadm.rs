@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_process::Silent;
-use skiff_process::parallel::in_parallel;
 use skiff_process::wait::Wait;
 use skiff_spec::kubeadm::{KUBELET_PATCH, Rendered};
 use skiff_spec::layout::{self, KUBEADM_CONFIG, KUBEADM_PATCHES};
@@ -21,7 +20,6 @@ use super::{kubelet, manifests, system};
 const UNFINISHED: &str = "/etc/skiff/kubeadm-unfinished";
 /// The command that starts a node gives up long before this, and removes the node.
 const TOKEN_LIMIT: Duration = Duration::from_secs(24 * 3600);
-const KEY_PHASES: [&str; 2] = ["certs", "kubeconfig"];
 /// The end of kubeadm's output, which says why it failed.
 const LAST_LINES: usize = 12;
 
@@ -55,24 +53,11 @@ pub fn begin(spec: &NodeSpec, facts: &Facts) -> Result<()> {
     system::replace(layout::ADDRESSES, &serde_json::to_vec(&facts.addresses)?, 0o644)
 }
 
-/// Has kubeadm make its keys and certificates on two cores, which it would make one by one. They depend on no fact
-/// but the version and the addresses.
-pub fn make_keys(spec: &NodeSpec, facts: &Facts) -> Result<()> {
-    let rendered = skiff_spec::kubeadm::render(spec, facts)?;
-    let config = format!("{}/kubeadm-keys.yaml", system::RUN_DIR);
-    system::replace(&config, rendered.config.as_bytes(), 0o600)?;
-    let is_touched = |skipped: &String| KEY_PHASES.iter().any(|phase| skipped.starts_with(phase));
-    ensure!(!rendered.skipped_phases.iter().any(is_touched), "the config skips some of them");
-    in_parallel(KEY_PHASES, |phase| {
-        system::run("kubeadm", &["init", "phase", phase, "all", "--config", &config])
-    })
-}
-
 /// skiff does its own waiting, so that kubeadm can store its objects while the control plane still starts.
-pub fn init(spec: &NodeSpec, facts: &Facts, has_keys: bool) -> Result<()> {
+pub fn init(spec: &NodeSpec, facts: &Facts, done: &[&str]) -> Result<()> {
     let mut skipped = skiff_spec::kubeadm::render(spec, facts)?.skipped_phases;
     skipped.push("wait-control-plane".to_owned());
-    skipped.extend(KEY_PHASES.map(str::to_owned).into_iter().filter(|_| has_keys));
+    skipped.extend(done.iter().map(|phase| (*phase).to_owned()));
     run(&["init", "--skip-token-print", &format!("--skip-phases={}", skipped.join(","))])
 }
 

@@ -43,10 +43,11 @@ pub(super) fn client_as(kubeconfig: &str, server: &str) -> Result<Client> {
 pub(super) fn restart_control_plane(
     supervisor: &Supervisor,
     credentials: &Credentials,
-    before_pods: &dyn Fn() -> Result<()>,
+    before_pods: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let (api, ended) = (client(credentials)?, Timestamp::now());
-    let clients = start_api_server(supervisor, &api, before_pods)?;
+    start_kubelet_without(supervisor, &manifests::API_CLIENTS)?;
+    let clients = start_clients(supervisor, &api, before_pods)?;
     await_ready(&api);
     release_leases(&manifests::API_CLIENTS, ended);
     clients.admit()
@@ -78,15 +79,19 @@ impl HeldClients {
     }
 }
 
-/// Has the kubelet start etcd and the API server alone, and returns when that first answers.
-pub(super) fn start_api_server(
+/// Has the kubelet start every static pod but the `held` ones.
+pub(super) fn start_kubelet_without(supervisor: &Supervisor, held: &[&str]) -> Result<()> {
+    manifests::release_all()?;
+    manifests::hold(held)?;
+    supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))
+}
+
+/// Starts the kubelet afresh, with the API server's other clients, when the server first answers.
+pub(super) fn start_clients(
     supervisor: &Supervisor,
     api: &Client,
-    before_pods: &dyn Fn() -> Result<()>,
+    before_pods: impl FnOnce() -> Result<()>,
 ) -> Result<HeldClients> {
-    manifests::release_all()?;
-    manifests::hold(&manifests::API_CLIENTS)?;
-    supervisor.handle(&ServiceRequest::Start(kubelet::NAME.into()))?;
     wait_for("the API server to answer", || match api.get_text("/readyz") {
         Err(error) if ApiError::find(&error).is_none() => Err(error),
         _ => Ok(()),

@@ -7,6 +7,7 @@ use skiff_spec::layout;
 
 use super::system;
 
+pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// The static pods that are clients of the API server.
 pub const API_CLIENTS: [&str; 2] = [CONTROLLER_MANAGER, "kube-scheduler"];
@@ -14,6 +15,10 @@ const HELD: &str = "/etc/skiff/held-manifests";
 
 pub fn hold(names: &[&str]) -> Result<()> {
     names.iter().try_for_each(|name| shift(&format!("{name}.yaml"), layout::MANIFESTS, HELD))
+}
+
+pub fn release(name: &str) -> Result<()> {
+    shift(&format!("{name}.yaml"), HELD, layout::MANIFESTS)
 }
 
 /// A manifest that has been written again meanwhile wins over the held one.

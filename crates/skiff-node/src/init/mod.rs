@@ -10,6 +10,7 @@ mod facts;
 mod founding;
 pub mod image;
 mod kernel;
+mod keys;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod kubernetes;

@@ -87,6 +87,7 @@ fn dispatch(request: AnyRequest, upload: &File, download: &File) -> Result<Value
         Any::ReceiveBlob(it) => reply(it, |it| images::receive_blob(&it.digest.parse()?, it.size, upload)),
         Any::ListLayers(it) => reply(it, |it| layers::list(&it.id)),
         Any::AdoptLayers(it) => reply(it, |it| layers::adopt(&it.id, it.dir.as_ref())),
+        Any::DiscardLayers(it) => reply(it, |it| crate::init::system::remove_tree(it.dir)),
         Any::FetchLayers(it) => reply(it, |it| images::fetch_layers(&it.reference)),
         Any::DescribeImages(it) => reply(it, |_| image_info::describe()),
         Any::ReadImageConfig(it) => reply(it, |it| image_info::read_config(&it.id)),

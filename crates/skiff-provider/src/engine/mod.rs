@@ -33,6 +33,9 @@ use crate::{ClusterRef, NodeState};
 pub use self::state::ENGINE_STATE;
 pub use crate::share_lock;
 
+/// The label of a helper that works on files, and ends by itself.
+const TOOL: &str = "skiff.tool";
+
 /// One cluster on Docker or Podman.
 struct Engine {
     client: Client,
@@ -113,8 +116,9 @@ impl Engine {
         let run = ["run", "--rm", "--interactive", "--privileged", "--network=none", "--log-driver=none"];
         let call = self.client.call(run).args(["--pull=never", &self.platform_option()?]).args(mounts);
         let call = call.args((!self.client.is_podman()).then_some("--userns=host"));
-        let call = call.args([format!("--label={}", self.helper_label()), format!("--entrypoint={program}")]);
-        Ok(call.args([self.image_reference(image)?]).deadline(LONG))
+        let call =
+            call.args([format!("--label={}", self.helper_label()), format!("--label={TOOL}={program}")]);
+        Ok(call.args([format!("--entrypoint={program}"), self.image_reference(image)?]).deadline(LONG))
     }
 
     /// Keeps this user's other skiff processes from doing `job` on the engine, until the file is dropped.

@@ -12,11 +12,11 @@ use skiff_process::parallel::in_parallel;
 use skiff_spec::layout;
 use skiff_spec::plan::{Plan, PortMapping, Protocol};
 
-use super::Engine;
 use super::container::Container;
 use super::network::Network;
 use super::spec::{bind_option, publish_option};
 use super::state::{LatePort, Relay};
+use super::{Engine, TOOL};
 use crate::{Networking, NodeState};
 
 /// Replaces a node's rules that send the address `$2`, if given, to the host named `$1`.
@@ -120,6 +120,20 @@ impl Engine {
 
     pub(super) fn remove_helpers(&self) -> Result<()> {
         self.client.remove(&Container::ids_with_label(self.client, &self.helper_label())?)
+    }
+
+    /// Leaves the tools, since one may be filling the nodes of a restore.
+    pub(super) fn stop_forwarding(&self) -> Result<()> {
+        self.remove_helpers_if(|helper| helper.label(TOOL).is_none())
+    }
+
+    pub(super) fn remove_tools(&self) -> Result<()> {
+        self.remove_helpers_if(|helper| helper.label(TOOL).is_some())
+    }
+
+    fn remove_helpers_if(&self, is_doomed: fn(&Container) -> bool) -> Result<()> {
+        let helpers = Container::with_label(self.client, &self.helper_label())?;
+        self.client.remove(&helpers.into_iter().filter(is_doomed).map(|helper| helper.id).collect::<Vec<_>>())
     }
 
     /// Applies the whole state to the cluster, of which `nodes` are running.

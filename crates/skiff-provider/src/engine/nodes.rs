@@ -9,6 +9,7 @@ use skiff_process::parallel::in_parallel;
 use skiff_process::{LONG, Reporter, SHORT};
 use skiff_spec::plan::Plan;
 
+use super::container::Container;
 use super::machine::PROBE_LIMIT;
 use super::replace::NEXT;
 use super::spec::ContainerSpec;
@@ -66,18 +67,14 @@ impl Nodes for Engine {
     }
 
     fn stop(&self, grace: Duration) -> Result<()> {
-        self.set_paused(false)?;
-        self.remove_helpers()?;
-        in_parallel(self.nodes_in(NodeState::Running)?, |node| self.stop_container(&node, grace))
+        let nodes = self.nodes()?;
+        self.stop_forwarding()?;
+        in_parallel(&nodes, |node| self.stop_container(node, grace))
     }
 
     fn stop_node(&self, node: &str, grace: Duration) -> Result<()> {
         self.settle_replacement()?;
-        let state = self.node(node)?.state();
-        if state == NodeState::Paused {
-            self.for_each("unpause", &[node])?;
-        }
-        if state == NodeState::Stopped { Ok(()) } else { self.stop_container(node, grace) }
+        self.stop_container(&self.node(node)?, grace)
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
@@ -151,7 +148,13 @@ impl Nodes for Engine {
 }
 
 impl Engine {
-    fn stop_container(&self, node: &str, grace: Duration) -> Result<()> {
+    fn stop_container(&self, container: &Container, grace: Duration) -> Result<()> {
+        let node = container.name();
+        match container.state() {
+            NodeState::Stopped => return Ok(()),
+            NodeState::Paused => self.for_each("unpause", &[node])?,
+            NodeState::Running => {}
+        }
         let limit = grace.saturating_add(STOP_GRACE).min(LONG);
         let stop = self.client.call(["stop", "-t", &limit.as_secs().to_string(), &self.container_name(node)]);
         stop.deadline(limit + SHORT).run().with_context(|| format!("cannot stop {node}"))

@@ -46,11 +46,32 @@ impl Snapshots for Engine {
         Undo::of(saved)?.map_or(Ok(()), |undo| self.save_kept_nodes(undo, saved))
     }
 
-    fn restore(&self, from: &Path) -> Result<()> {
-        match Undo::of(from)? {
-            Some(undo) => self.go_back(undo),
-            None => self.restore_nodes(from),
+    fn stage(&self, from: &Path) -> Result<()> {
+        if Undo::of(from)?.is_some() {
+            return Ok(());
         }
+        let saved = saved_nodes(from)?;
+        ensure!(!saved.is_empty(), "{} holds no nodes of a {} cluster", from.display(), self.client.name());
+        in_parallel(&saved, |(spec, dir)| {
+            let container = format!("{}{STAGED}", spec.name);
+            self.create_container(&container, spec, None)
+                .and_then(|()| self.fill(&container, spec, dir))
+                .with_context(|| format!("cannot restore {}", spec.name))
+        })
+    }
+
+    fn unstage(&self) -> Result<()> {
+        self.settle().map(drop)
+    }
+
+    fn swap_in(&self, from: &Path) -> Result<()> {
+        if let Some(undo) = Undo::of(from)? {
+            return self.go_back(undo);
+        }
+        let ports = State::require(&from.join(STATE))?.ports;
+        let names = saved_nodes(from)?.into_iter().map(|(spec, _)| spec.name).collect();
+        self.update_state(|state| (state.restored, state.ports) = (Some(names), ports))?;
+        self.settle().map(drop)
     }
 
     fn export(&self, saved: &Path, node: &str, request: &export::Request, read: Drain<'_>) -> Result<()> {
@@ -115,30 +136,6 @@ impl Engine {
         Ok(self.run_tool("tar", image, &mounts)?.args(options))
     }
 
-    /// Builds the saved nodes beside the present ones, and only then swaps them in.
-    fn restore_nodes(&self, from: &Path) -> Result<()> {
-        self.settle()?;
-        let ports = State::require(&from.join(STATE))?.ports;
-        let saved = saved_nodes(from)?;
-        ensure!(!saved.is_empty(), "{} holds no nodes of a {} cluster", from.display(), self.client.name());
-        let staged = in_parallel(&saved, |(spec, dir)| {
-            self.stage(spec, dir).with_context(|| format!("cannot restore {}", spec.name))
-        });
-        let names = saved.into_iter().map(|(spec, _)| spec.name).collect();
-        let committed = staged
-            .and_then(|()| self.update_state(|state| (state.restored, state.ports) = (Some(names), ports)));
-        let settled = self.settle();
-        committed?;
-        settled?;
-        Ok(())
-    }
-
-    fn stage(&self, spec: &ContainerSpec, dir: &Path) -> Result<()> {
-        let container = format!("{}{STAGED}", spec.name);
-        self.create_container(&container, spec, None)?;
-        self.fill(&container, spec, dir)
-    }
-
     /// It has a skiff of its own, since the cluster's volume may hold the one that its running nodes were started with.
     fn create_exporter(&self, container: &str, spec: &ContainerSpec) -> Result<()> {
         let create = ["create", "--network=none", "--log-driver=none", "--pull=never", "--name", container];
@@ -166,8 +163,12 @@ impl Engine {
             Ok(())
         };
         self.copy_in(container, "/", &|to| send(CHANGES, to))?;
-        let extract =
-            |mount| anyhow::Ok(self.tar_in_volume(container, &spec.image, mount)?.args(["--extract"]));
+        // tar writes as much at once as it reads, which is 10 kB unless it is told more.
+        let extract = |mount| {
+            anyhow::Ok(
+                self.tar_in_volume(container, &spec.image, mount)?.args(["--extract", "--record-size=256K"]),
+            )
+        };
         // Reading the file in place is quicker than the engine's pipes, but needs a shared file system.
         let in_place = || {
             // Under a random name, since another machine may have a snapshot of its own at this path.

@@ -40,8 +40,9 @@ impl Undo {
 impl Engine {
     /// Makes the next restore set the present nodes aside.
     pub(super) fn keep_nodes(&self, saved: &Path) -> Result<()> {
-        let containers = self.settle()?.into_iter().map(|node| node.id).collect();
-        self.remove_replaced()?;
+        let present = self.containers()?;
+        self.remove_replaced_among(&present)?;
+        let containers = present.into_iter().filter(is_node).map(|node| node.id).collect();
         fs_err::create_dir_all(saved)?;
         Undo { containers, ports: self.state()?.ports }.store(&saved.join(UNDO))?;
         self.update_state(|state| state.keeps_replaced = true)
@@ -61,10 +62,11 @@ impl Engine {
     }
 
     pub(super) fn remove_replaced(&self) -> Result<()> {
-        let containers = self.containers()?;
-        in_parallel(marked(&containers, REPLACED), |node| {
-            self.client.remove(&[format!("{node}{REPLACED}")])
-        })?;
+        self.remove_replaced_among(&self.containers()?)
+    }
+
+    fn remove_replaced_among(&self, containers: &[Container]) -> Result<()> {
+        in_parallel(marked(containers, REPLACED), |node| self.client.remove(&[format!("{node}{REPLACED}")]))?;
         self.update_state(|state| state.keeps_replaced = false)
     }
 
@@ -77,9 +79,9 @@ impl Engine {
         if staged.is_empty() && state.restored.is_none() {
             return Ok(containers.into_iter().filter(is_node).collect());
         }
-        // An interrupted tar may still hold a volume.
-        self.remove_helpers()?;
         let Some(restored) = state.restored else {
+            // An interrupted tar may still hold a volume.
+            self.remove_tools()?;
             self.client.remove(&staged.iter().map(|node| format!("{node}{STAGED}")).collect::<Vec<_>>())?;
             return self.nodes();
         };

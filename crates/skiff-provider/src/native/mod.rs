@@ -48,11 +48,16 @@ impl Native {
 /// Replaces the directory `target`, in one step, with the one that `build` makes at `staged`.
 fn exchange(target: &Path, staged: &Path, build: impl FnOnce() -> Result<()>) -> Result<()> {
     task::remove(staged)?;
-    let exchanged = build().and_then(|()| {
-        rustix::fs::renameat_with(CWD, staged, CWD, target, RenameFlags::EXCHANGE)?;
-        Ok(crate::stored::sync_parent(target)?)
-    });
-    // What is left is unfinished, or has been replaced. If it cannot be removed now, the next exchange does it.
+    build().inspect_err(|_| drop(task::remove(staged)))?;
+    swap(target, staged)
+}
+
+/// Replaces the directory `target`, in one step, with `staged`.
+fn swap(target: &Path, staged: &Path) -> Result<()> {
+    let swapped = rustix::fs::renameat_with(CWD, staged, CWD, target, RenameFlags::EXCHANGE)
+        .map_err(std::io::Error::from)
+        .and_then(|()| crate::stored::sync_parent(target));
+    // If what is left cannot be removed now, that is done before anything is staged there again.
     let _ = task::remove(staged);
-    exchanged
+    Ok(swapped?)
 }

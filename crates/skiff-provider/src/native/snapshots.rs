@@ -1,12 +1,12 @@
 //! A snapshot is a copy of the directory of nodes, whose records name their images.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use skiff_image::{Store, host_architecture};
 use skiff_spec::export;
 
-use super::{Native, exchange, task};
+use super::{Native, exchange, swap, task};
 use crate::provider::request_file;
 use crate::{Drain, NodeBinary, Snapshots};
 
@@ -20,11 +20,25 @@ impl Snapshots for Native {
     }
 
     fn make_independent(&self, saved: &Path) -> Result<()> {
-        replace_with_copy(saved, saved)
+        let staged = staged_beside(saved);
+        exchange(saved, &staged, || task::copy(saved, &staged))
     }
 
-    fn restore(&self, from: &Path) -> Result<()> {
-        replace_with_copy(&self.dir.nodes_dir(), from)
+    fn stage(&self, from: &Path) -> Result<()> {
+        let staged = staged_beside(&self.dir.nodes_dir());
+        task::remove(&staged)?;
+        task::copy(from, &staged)
+    }
+
+    fn unstage(&self) -> Result<()> {
+        // What cannot be removed hinders only the next restore, which says why.
+        let _ = task::remove(&staged_beside(&self.dir.nodes_dir()));
+        Ok(())
+    }
+
+    fn swap_in(&self, _: &Path) -> Result<()> {
+        let nodes = self.dir.nodes_dir();
+        swap(&nodes, &staged_beside(&nodes))
     }
 
     fn export(&self, saved: &Path, node: &str, request: &export::Request, read: Drain<'_>) -> Result<()> {
@@ -45,8 +59,6 @@ impl Snapshots for Native {
     }
 }
 
-/// Replaces the directory of stopped nodes `target`, in one step, with a copy of `source`.
-fn replace_with_copy(target: &Path, source: &Path) -> Result<()> {
-    let staged = target.with_extension("other");
-    exchange(target, &staged, || task::copy(source, &staged))
+fn staged_beside(nodes: &Path) -> PathBuf {
+    nodes.with_extension("other")
 }

@@ -25,9 +25,16 @@ pub trait Snapshots {
     /// Turns what either kind of saving kept into a snapshot that shares nothing mutable with any node.
     fn make_independent(&self, saved: &Path) -> Result<()>;
 
-    /// Replaces all nodes, which are stopped, with those saved under `from`, each on the image that it had then.
-    /// On failure they stay as they were.
-    fn restore(&self, from: &Path) -> Result<()>;
+    /// Copies the nodes saved under `from` to beside the present ones, which may be stopping meanwhile. What was
+    /// staged earlier must have been unstaged.
+    fn stage(&self, from: &Path) -> Result<()>;
+
+    /// Removes what has been staged, finished or not.
+    fn unstage(&self) -> Result<()>;
+
+    /// Replaces all nodes, which are stopped, with those that were staged from `from`, each on the image that it had
+    /// then. On failure they stay as they were.
+    fn swap_in(&self, from: &Path) -> Result<()>;
 
     /// Runs `skiff node export` in a throw-away copy of one node under `saved`, with no network and none of the
     /// user's mounts, and hands what it prints to `read`.

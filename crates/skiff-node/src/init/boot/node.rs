@@ -17,6 +17,7 @@ use skiff_spec::plan::Role;
 
 use super::{Effects, Situation, State};
 use crate::init::image::{NodeImage, Record, hidden_store, seed};
+use crate::init::keys::Keys;
 use crate::init::supervisor::{Definition, Supervisor};
 use crate::init::{
     certificates, cni, containerd, etcd, facts, founding, kernel, kubeadm, kubelet, kubernetes, migration,
@@ -46,7 +47,7 @@ struct Node {
     /// The one that suits the node's storage. containerd's config may name another.
     snapshotter: String,
     facts: Facts,
-    making_keys: Option<JoinHandle<Result<()>>>,
+    making_keys: Option<JoinHandle<Result<Keys>>>,
 }
 
 /// Boots the node that this process runs in.
@@ -200,8 +201,7 @@ impl Effects for Node {
 
     fn begin_keys(&mut self) -> Result<()> {
         let (spec, facts) = (self.spec.clone(), self.first_facts());
-        self.making_keys =
-            Some(std::thread::Builder::new().spawn(move || kubeadm::make_keys(&spec, &facts))?);
+        self.making_keys = Some(std::thread::Builder::new().spawn(move || Keys::begin(&spec, &facts))?);
         Ok(())
     }
 
@@ -261,11 +261,13 @@ impl Effects for Node {
 
     fn kubeadm_init(&mut self) -> Result<()> {
         let made = self.making_keys.take().and_then(|thread| thread.join().ok());
-        if let Some(Err(error)) = &made {
-            tracing::info!("kubeadm init makes the keys itself: {error:#}");
-        }
-        let init = || kubeadm::init(&self.spec, &self.facts, matches!(made, Some(Ok(()))));
-        founding::run(&self.supervisor, &self.credentials, init)
+        let keys = made.and_then(|made| {
+            made.inspect_err(|error| tracing::info!("kubeadm init makes the keys itself: {error:#}")).ok()
+        });
+        let done = keys.as_ref().map(Keys::phases).unwrap_or_default();
+        founding::run(&self.supervisor, &self.credentials, keys, || {
+            kubeadm::init(&self.spec, &self.facts, &done)
+        })
     }
 
     fn kubeadm_join(&mut self) -> Result<()> {
@@ -300,7 +302,7 @@ impl Effects for Node {
     }
 
     fn start_control_plane(&mut self) -> Result<()> {
-        kubernetes::restart_control_plane(&self.supervisor, &self.credentials, &|| self.await_pods_needs())
+        kubernetes::restart_control_plane(&self.supervisor, &self.credentials, || self.await_pods_needs())
     }
 
     fn start_kubelet(&mut self) -> Result<()> {

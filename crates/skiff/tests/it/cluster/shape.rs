@@ -16,6 +16,10 @@ fn is_ready(object: &Value) -> bool {
 pub fn is_usable_on_return(cluster: &Cluster, node_count: usize) {
     let nodes = cluster.get(&["nodes"]);
     assert_eq!(items(&nodes).iter().filter(|node| is_ready(node)).count(), node_count, "{nodes:#}");
+    let rights =
+        cluster.kubectl(&["get", "clusterroles,clusterrolebindings,roles,rolebindings", "-A", "-oname"]).ok();
+    let own: BTreeSet<_> = rights.lines().filter_map(|line| Some(line.split_once("/skiff:")?.1)).collect();
+    assert_eq!(own, ["agent"].into(), "no right that shortens the start may outlast it");
     let run = cluster.kubectl(&["run", "first", "--restart=Never", "--image", BUSYBOX]);
     run.args(["--", "sh", "-c", "nc -w 30 kubernetes.default 443 -e true"]).ok();
     cluster.wait("pod/first", "jsonpath={.status.containerStatuses[0].state.terminated}");

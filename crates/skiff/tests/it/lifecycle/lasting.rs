@@ -148,6 +148,45 @@ fn a_certificate_near_its_end_is_renewed_and_a_failed_restore_changes_nothing() 
 
 #[test]
 #[ignore = "slow; scripts/test-long runs it"]
+fn a_native_restore_that_ends_while_it_copies_leaves_nothing() {
+    let damage = "echo '{' >*/node.json";
+    copying_ends_early(Provider::Native, "ls $XDG_DATA_HOME/skiff/clusters/test", "nodes.other", damage);
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn a_docker_restore_that_ends_while_it_copies_leaves_nothing() {
+    let list = "docker ps --all --format '{{.Names}}' | sort; docker volume ls --quiet | sort";
+    copying_ends_early(Provider::Docker, list, "_restored", "truncate --size=100000001 */var.tar");
+}
+
+/// `list` prints what the cluster takes up, with `mark` in the name of a restore's copy.
+fn copying_ends_early(provider: Provider, list: &str, mark: &str, damage: &str) {
+    let host = provider.host(&[]);
+    let cluster = Cluster::create(&host, provider, &[]);
+    patiently(&cluster, &["snapshot", "save", "first"]);
+    cluster.kubectl(&["create", "configmap", "kept"]).ok();
+    let before = host.sh(list).ok();
+    let assert_as_before = || {
+        cluster.kubectl(&["get", "configmap/kept"]).ok();
+        assert_eq!(host.sh(list).ok(), before);
+    };
+
+    let mut restore = cluster.skiff(&["snapshot", "restore", "first"]).spawn();
+    host.sh(&format!("until ({list}) | grep -F {mark}; do :; done")).ok();
+    restore.signal(rustix::process::Signal::KILL);
+    assert_eq!(restore.wait().code, None, "the restore ended before the kill");
+    patiently(&cluster, &["start"]);
+    assert_as_before();
+
+    host.sh(&format!("cd $XDG_DATA_HOME/skiff/clusters/test/snapshots/first/nodes; {damage}")).ok();
+    let restore = cluster.skiff(&["snapshot", "restore", "first"]).deadline(seconds(900));
+    restore.fails().says("the cluster is as it was");
+    assert_as_before();
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
 fn a_killed_restore_keeps_the_writes_that_the_restored_cluster_took() {
     let host = Provider::Native.host(&[]);
     let cluster = Cluster::create(&host, Provider::Native, &[]);

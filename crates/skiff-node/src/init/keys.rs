@@ -1,0 +1,67 @@
+//! Has kubeadm make its keys side by side, each when it is needed. `kubeadm init` would make them all one by one,
+//! before anything starts.
+
+use anyhow::{Result, ensure};
+use skiff_process::parallel::in_parallel;
+use skiff_spec::node::{Facts, NodeSpec};
+use skiff_spec::stack;
+
+use super::system;
+
+const FOR_KUBELET_AND_ETCD: [&str; 3] = ["kubeconfig/kubelet", "certs/etcd-server", "certs/etcd-peer"];
+const FOR_API_SERVER: [&str; 4] = [
+    "certs/apiserver",
+    "certs/apiserver-etcd-client",
+    "certs/apiserver-kubelet-client",
+    "certs/front-proxy-client",
+];
+const FOR_CLIENTS: [&str; 4] = [
+    "certs/etcd-healthcheck-client",
+    "kubeconfig/admin",
+    "kubeconfig/controller-manager",
+    "kubeconfig/scheduler",
+];
+const SUPER_ADMIN: &str = "kubeconfig/super-admin";
+const SUPER_ADMIN_SINCE: u32 = 29;
+
+pub struct Keys {
+    config: String,
+    for_clients: Vec<&'static str>,
+}
+
+impl Keys {
+    /// Makes those of the kubelet and etcd. No key depends on any fact but the version and the addresses.
+    pub fn begin(spec: &NodeSpec, facts: &Facts) -> Result<Self> {
+        let rendered = skiff_spec::kubeadm::render(spec, facts)?;
+        let is_touched = |skipped: &String| skipped.starts_with("certs") || skipped.starts_with("kubeconfig");
+        ensure!(!rendered.skipped_phases.iter().any(is_touched), "the config skips some of them");
+        let is_recent =
+            stack::minor_of(&facts.kubernetes_version).is_some_and(|minor| minor >= SUPER_ADMIN_SINCE);
+        let keys = Self {
+            config: format!("{}/kubeadm-keys.yaml", system::RUN_DIR),
+            for_clients: FOR_CLIENTS.into_iter().chain(is_recent.then_some(SUPER_ADMIN)).collect(),
+        };
+        system::replace(&keys.config, rendered.config.as_bytes(), 0o600)?;
+        in_parallel(FOR_KUBELET_AND_ETCD, |phase| keys.make(phase))?;
+        Ok(keys)
+    }
+
+    /// What `kubeadm init` is to skip.
+    pub fn phases(&self) -> Vec<&'static str> {
+        [&FOR_KUBELET_AND_ETCD[..], &FOR_API_SERVER, &self.for_clients].concat()
+    }
+
+    pub fn make_for_api_server(&self) -> Result<()> {
+        in_parallel(FOR_API_SERVER, |phase| self.make(phase))
+    }
+
+    /// These take one core, and leave the others to the API server.
+    pub fn make_for_clients(&self) -> Result<()> {
+        self.for_clients.iter().try_for_each(|phase| self.make(phase))
+    }
+
+    fn make(&self, phase: &str) -> Result<()> {
+        let words = ["init", "phase"].into_iter().chain(phase.split('/')).chain(["--config", &self.config]);
+        system::run("kubeadm", &words.collect::<Vec<_>>())
+    }
+}
