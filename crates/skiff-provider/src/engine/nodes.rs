@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use skiff_engine::Refusal;
-use skiff_process::parallel::in_parallel;
+use skiff_process::parallel::{in_parallel, join};
 use skiff_process::{LONG, Reporter, SHORT};
 use skiff_spec::plan::Plan;
 
@@ -67,9 +67,10 @@ impl Nodes for Engine {
     }
 
     fn stop(&self, grace: Duration) -> Result<()> {
-        let nodes = self.nodes()?;
-        self.stop_forwarding()?;
-        in_parallel(&nodes, |node| self.stop_container(node, grace))
+        std::thread::scope(|scope| {
+            let helpers = std::thread::Builder::new().spawn_scoped(scope, || self.stop_forwarding())?;
+            in_parallel(&self.nodes()?, |node| self.stop_container(node, grace)).and(join(helpers))
+        })
     }
 
     fn stop_node(&self, node: &str, grace: Duration) -> Result<()> {

@@ -6,8 +6,10 @@ use anyhow::Result;
 use skiff_image::{Store, host_architecture};
 use skiff_spec::export;
 
+use super::state::{Node, NodeDir};
 use super::{Native, exchange, swap, task};
 use crate::provider::request_file;
+use crate::stored::{Stored, subdirectories};
 use crate::{Drain, NodeBinary, Snapshots};
 
 impl Snapshots for Native {
@@ -25,6 +27,8 @@ impl Snapshots for Native {
     }
 
     fn stage(&self, from: &Path) -> Result<()> {
+        // Nodes that cannot be listed could not be stopped either, and so not be swapped back.
+        subdirectories(from)?.into_iter().try_for_each(|dir| Node::load(&NodeDir(dir).record()).map(drop))?;
         let staged = staged_beside(&self.dir.nodes_dir());
         task::remove(&staged)?;
         task::copy(from, &staged)

@@ -1,6 +1,6 @@
 //! An ordinary user, with no cgroups of their own.
 
-use skiff_testkit::{Cmd, Feature, Host, UPLINK_ADDRESS, seconds};
+use skiff_testkit::{Cmd, Feature, Host, UPLINK_ADDRESS, eventually, seconds};
 
 #[test]
 fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
@@ -28,6 +28,37 @@ fn an_ordinary_user_gets_a_cluster_and_can_delete_what_its_pods_wrote() {
     as_user("skiff stop; skiff snapshot save rootless; skiff delete cluster").ok();
     assert_eq!(as_user("ls -A ~/.local/share/skiff/clusters").ok(), "");
     host.assert_unchanged(&before);
+}
+
+#[test]
+#[ignore = "slow; scripts/test-long runs it"]
+fn an_ordinary_users_cluster_is_restored_and_sleeps() {
+    let host = Host::with(&[Feature::Uplink]);
+    let user = User::add(&host);
+    super::install_for_user(&host);
+    let _profile = user.load_profile_if_needed();
+    user.sh("skiff create cluster --workers=1 --sleep-after=2s; skiff snapshot save empty
+        skiff kubectl create configmap later; skiff snapshot restore empty")
+        .ok();
+    user.sh("skiff kubectl get configmap/later").fails().says("NotFound");
+    // A pod that runs as another of the user's ids must be suspended too.
+    user.sh(&format!(
+        "skiff kubectl run other --image=localhost/skiff/busybox --overrides='{OTHER_USER}' -- sleep 1234
+        skiff kubectl wait pod/other --for=condition=Ready --timeout=180s"
+    ))
+    .ok();
+    let losses = || user.sh("skiff kubectl get events -A --field-selector=reason=NodeNotReady -oname").ok();
+    let before = losses();
+    let state_of_pod = || host.sh("ps -o state= -p $(pgrep -fx 'sleep 1234')").ok();
+    eventually(seconds(60), "the pod to be suspended", || match state_of_pod() {
+        state if state == "T\n" => Ok(()),
+        state => Err(state),
+    });
+    std::thread::sleep(seconds(60));
+    // The controller manager looks at its nodes every five seconds.
+    assert_eq!(user.sh("skiff kubectl exec other -- sh -c 'sleep 12; echo awake'").ok(), "awake\n");
+    assert_eq!(losses(), before);
+    user.sh("skiff delete cluster").ok();
 }
 
 /// The account `user`, whose home is `user`, and who may open the tun device as on a desktop.

@@ -150,7 +150,12 @@ fn a_certificate_near_its_end_is_renewed_and_a_failed_restore_changes_nothing() 
 #[ignore = "slow; scripts/test-long runs it"]
 fn a_native_restore_that_ends_while_it_copies_leaves_nothing() {
     let damage = "echo '{' >*/node.json";
-    copying_ends_early(Provider::Native, "ls $XDG_DATA_HOME/skiff/clusters/test", "nodes.other", damage);
+    copying_ends_early(
+        Provider::Native,
+        "ls -d $XDG_DATA_HOME/skiff/clusters/test/native/node*",
+        "nodes.other",
+        damage,
+    );
 }
 
 #[test]
