@@ -1,12 +1,15 @@
 //! Has kubeadm make its keys side by side, each when it is needed. `kubeadm init` would make them all one by one,
 //! before anything starts.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use skiff_process::parallel::in_parallel;
 use skiff_spec::node::{Facts, NodeSpec};
-use skiff_spec::stack;
+use skiff_spec::{layout, stack};
 
-use super::system;
+use super::{manifests, system};
 
 const FOR_KUBELET_AND_ETCD: [&str; 3] = ["kubeconfig/kubelet", "certs/etcd-server", "certs/etcd-peer"];
 const FOR_API_SERVER: [&str; 4] = [
@@ -51,6 +54,16 @@ impl Keys {
         [&FOR_KUBELET_AND_ETCD[..], &FOR_API_SERVER, &self.for_clients].concat()
     }
 
+    /// Whether the kubelet may start before the rest are made. A static pod that mounts a missing file gets a
+    /// directory there, so the user's own, such as kube-vip's, must find them all.
+    pub fn can_follow_kubelet() -> Result<bool> {
+        let can_start = |path: &PathBuf| {
+            let name = path.file_stem().and_then(OsStr::to_str).unwrap_or_default();
+            fs_err::read_to_string(path).is_ok_and(|manifest| reads_no_later_key(name, &manifest))
+        };
+        Ok(system::list(layout::MANIFESTS)?.iter().all(can_start))
+    }
+
     pub fn make_for_api_server(&self) -> Result<()> {
         in_parallel(FOR_API_SERVER, |phase| self.make(phase))
     }
@@ -63,5 +76,31 @@ impl Keys {
     fn make(&self, phase: &str) -> Result<()> {
         let words = ["init", "phase"].into_iter().chain(phase.split('/')).chain(["--config", &self.config]);
         system::run("kubeadm", &words.collect::<Vec<_>>())
+    }
+}
+
+/// Whether the static pod `name` is kubeadm's, and names no file that is made after its start.
+fn reads_no_later_key(name: &str, manifest: &str) -> bool {
+    let names_none = |files: &[&str]| !files.iter().any(|file| manifest.contains(file));
+    match name {
+        "etcd" => names_none(&[".conf\n", "-client.", "apiserver."]),
+        manifests::API_SERVER => names_none(&[".conf\n", "healthcheck-client."]),
+        _ => manifests::API_CLIENTS.contains(&name),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_was_given_a_later_key_waits_for_it() {
+        let etcd = "- --advertise-client-urls=https://10.0.0.2:2379\n- --cert-file=/pki/etcd/server.crt\n";
+        assert!(reads_no_later_key("etcd", etcd));
+        assert!(!reads_no_later_key("etcd", &format!("{etcd}- --cert=/pki/etcd/healthcheck-client.crt\n")));
+        assert!(reads_no_later_key("kube-apiserver", "- --etcd-certfile=/pki/apiserver-etcd-client.crt\n"));
+        assert!(!reads_no_later_key("kube-apiserver", "path: /etc/kubernetes/admin.conf\n"));
+        assert!(reads_no_later_key("kube-scheduler", "path: /etc/kubernetes/scheduler.conf\n"));
+        assert!(!reads_no_later_key("kube-vip", ""));
     }
 }

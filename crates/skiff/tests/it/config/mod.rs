@@ -4,6 +4,7 @@ mod control_planes;
 mod fields;
 mod networks;
 mod refusals;
+mod static_pods;
 
 use skiff_testkit::{Cluster, Host, Provider};
 
