@@ -243,13 +243,8 @@ impl Cluster {
         if found.iter().any(|info| info.state == NodeState::Paused) {
             self.provider.set_paused(false)?;
         }
-        Ok(self
-            .record
-            .plan
-            .nodes
-            .iter()
-            .filter(|node| found.iter().any(|info| info.name == node.name))
-            .collect())
+        let runs = |node: &&NodePlan| found.iter().any(|info| info.name == node.name);
+        Ok(self.record.plan.nodes.iter().filter(runs).collect())
     }
 
     /// A node of `plan` that the provider does not have.

@@ -1,7 +1,8 @@
 //! Restoring a snapshot.
 //!
-//! The saved nodes are copied while the present ones stop. Then those are set aside and replaced. Until that is complete no node runs, and the next command undoes
-//! it. After that the restored cluster may take writes, so it is only undone if no API server can have started.
+//! The saved nodes are copied while the present ones stop. Then those are set aside and replaced. Until that is
+//! complete no node runs, and the next command undoes it. After that the restored cluster may take writes, so it is
+//! only undone if no API server can have started.
 //! What was set aside is removed once the restored cluster works; if that fails, it becomes a snapshot.
 
 use std::collections::BTreeMap;
@@ -96,6 +97,8 @@ fn undo(
 ) -> anyhow::Error {
     deadline::allow_cleanup(TIME_TO_UNDO);
     let mut undo = || {
+        // The copy may have left no room for the record.
+        cluster.provider().unstage()?;
         cluster.update(|record| record.restoring = Some(Restoring::Replacing))?;
         undo_unfinished(cluster, reporter)?;
         if ran { reconcile::run(cluster, reporter) } else { Ok(()) }

@@ -164,11 +164,8 @@ impl Engine {
         };
         self.copy_in(container, "/", &|to| send(CHANGES, to))?;
         // tar writes as much at once as it reads, which is 10 kB unless it is told more.
-        let extract = |mount| {
-            anyhow::Ok(
-                self.tar_in_volume(container, &spec.image, mount)?.args(["--extract", "--record-size=256K"]),
-            )
-        };
+        let options = ["--extract", "--record-size=256K"];
+        let extract = |mount| anyhow::Ok(self.tar_in_volume(container, &spec.image, mount)?.args(options));
         // Reading the file in place is quicker than the engine's pipes, but needs a shared file system.
         let in_place = || {
             // Under a random name, since another machine may have a snapshot of its own at this path.

@@ -51,6 +51,15 @@ fn other_users_are_kept_out_and_a_full_disk_loses_nothing() {
     host.sh("rm data/ballast data/more").ok();
     super::patiently(&cluster, &["start"]);
     cluster.kubectl(&["get", "configmap/kept"]).ok();
+
+    // The disk fills up while the nodes stop.
+    cluster.node_exec(&cluster.node("control-plane"), "head -c 300M /dev/urandom >/var/large").ok();
+    super::patiently(&cluster, &["snapshot", "save", "large"]);
+    cluster.kubectl(&["create", "configmap", "later"]).ok();
+    host.sh("fallocate -l $(($(df --output=avail -B1 data | tail -1) - 100000000)) data/ballast").ok();
+    let restore = cluster.skiff(&["snapshot", "restore", "large"]).deadline(seconds(900));
+    restore.fails().says("No space left").says("the cluster is as it was");
+    cluster.kubectl(&["get", "configmap/later"]).ok();
     assert_eq!(state(&cluster), "running");
 }
 
