@@ -39,9 +39,11 @@ pub(super) fn run(
 ) -> Result<()> {
     let (api, server) = (client(credentials)?, credentials.server.as_str());
     let ((started, start), (restart_asked, restart)) = (mpsc::channel(), mpsc::channel());
+    let (failed, failure) = mpsc::channel();
     let (own_api, own_server) = (api.clone(), server.to_owned());
     let starter = move |supervisor: &Supervisor| {
-        start_api_server(supervisor, keys)?;
+        // kubeadm only warns of this, and goes on to fail for a lesser reason.
+        start_api_server(supervisor, keys).inspect_err(|error| drop(failed.send(anyhow!("{error:#}"))))?;
         let clients = start_clients(supervisor, &own_api, || Ok(()))?;
         supervisor.on_next_start(kubelet::NAME, Box::new(move |_| Ok(restart_asked.send(())?)));
         started.send(clients).map_err(|_| anyhow!("kubeadm has ended"))?;
@@ -62,7 +64,7 @@ pub(super) fn run(
         let initialized = kubeadm_init();
         supervisor.forget_next_start(kubelet::NAME);
         // The other threads may wait for minutes yet.
-        initialized.inspect_err(status::fail)?;
+        failure.try_recv().map_or(initialized, Err).inspect_err(status::fail)?;
         join(finished)
     })?;
     take_back_rights(server)

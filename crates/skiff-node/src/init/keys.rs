@@ -9,7 +9,7 @@ use skiff_process::parallel::in_parallel;
 use skiff_spec::node::{Facts, NodeSpec};
 use skiff_spec::{layout, stack};
 
-use super::{manifests, system};
+use super::{kubeadm, manifests, system};
 
 const FOR_KUBELET_AND_ETCD: [&str; 3] = ["kubeconfig/kubelet", "certs/etcd-server", "certs/etcd-peer"];
 const FOR_API_SERVER: [&str; 4] = [
@@ -65,18 +65,26 @@ impl Keys {
     }
 
     pub fn make_for_api_server(&self) -> Result<()> {
-        in_parallel(FOR_API_SERVER, |phase| self.make(phase))
+        in_parallel(FOR_API_SERVER, |phase| self.make_or_explain(phase))
     }
 
     /// These take one core, and leave the others to the API server.
     pub fn make_for_clients(&self) -> Result<()> {
-        self.for_clients.iter().try_for_each(|phase| self.make(phase))
+        self.for_clients.iter().try_for_each(|phase| self.make_or_explain(phase))
+    }
+
+    /// A phase that fails runs again with its whole output in the log, whose first lines may name the cause.
+    fn make_or_explain(&self, phase: &str) -> Result<()> {
+        self.make(phase).or_else(|_| kubeadm::run(&arguments(phase)))
     }
 
     fn make(&self, phase: &str) -> Result<()> {
-        let words = ["init", "phase"].into_iter().chain(phase.split('/')).chain(["--config", &self.config]);
-        system::run("kubeadm", &words.collect::<Vec<_>>())
+        system::run("kubeadm", &[&arguments(phase)[..], &["--config", &self.config]].concat())
     }
+}
+
+fn arguments(phase: &str) -> Vec<&str> {
+    ["init", "phase"].into_iter().chain(phase.split('/')).collect()
 }
 
 /// Whether the static pod `name` is kubeadm's, and names no file that is made after its start.
