@@ -2,7 +2,6 @@
 
 use std::net::{TcpListener, UdpSocket};
 
-use rustix::process::Signal;
 use serde_json::json;
 use skiff_testkit::{Cluster, Provider, eventually, seconds};
 
@@ -60,13 +59,14 @@ fn exercise(engine: Provider) {
 /// Once the snapshot's nodes have replaced the present ones, `start` must go back to those.
 fn kill_a_restore(cluster: &Cluster, engine: Provider) {
     let listed = containers(cluster.host, engine);
-    let mut restore = cluster.skiff(&["snapshot", "restore", "before"]).spawn();
-    eventually(seconds(300), "the node to be set aside", || {
-        let names = containers(cluster.host, engine);
-        names.contains(&format!("{NODE}_replaced")).then_some(()).ok_or(format!("{names:?}"))
-    });
-    restore.signal(Signal::KILL);
-    restore.wait();
+    let fatal = r#"#!/bin/sh
+        "$REAL" "$@" || exit
+        case "$1 $2" in rename\ *_restored) kill -KILL $PPID ;; esac"#;
+    cluster.host.write(format!("fatal/{}", engine.name()), fatal);
+    let restore =
+        "chmod +x fatal/*; REAL=$(command -v $1) PATH=$PWD/fatal:$PATH skiff snapshot restore before -n test";
+    cluster.host.sh(restore).arg(engine.name()).fails();
+    assert!(containers(cluster.host, engine).contains(&format!("{NODE}_replaced")));
     assert_eq!(cluster.nodes().iter().find(|node| *node != NODE), None);
 
     cluster.skiff(&["start"]).deadline(seconds(900)).ok();
