@@ -72,16 +72,21 @@ pub(super) fn run(
 
 /// etcd may wait a second before it elects itself, so it does not wait for the API server's keys.
 fn start_api_server(supervisor: &Supervisor, keys: Option<Keys>) -> Result<()> {
-    let Some(keys) = keys else { return start_kubelet_without(supervisor, &manifests::API_CLIENTS) };
-    if !Keys::can_follow_kubelet()? {
-        keys.make_for_api_server()?;
-        keys.make_for_clients()?;
-        return start_api_server(supervisor, None);
+    match keys {
+        Some(keys) if Keys::can_follow_kubelet()? => {
+            let held = [&manifests::API_CLIENTS[..], &[manifests::API_SERVER]].concat();
+            start_kubelet_without(supervisor, &held)?;
+            keys.make_for_api_server()?;
+            manifests::release(manifests::API_SERVER)?;
+            keys.make_for_clients()
+        }
+        Some(keys) => {
+            keys.make_for_api_server()?;
+            keys.make_for_clients()?;
+            start_kubelet_without(supervisor, &manifests::API_CLIENTS)
+        }
+        None => start_kubelet_without(supervisor, &manifests::API_CLIENTS),
     }
-    start_kubelet_without(supervisor, &[&manifests::API_CLIENTS[..], &[manifests::API_SERVER]].concat())?;
-    keys.make_for_api_server()?;
-    manifests::release(manifests::API_SERVER)?;
-    keys.make_for_clients()
 }
 
 fn briefly<'a>() -> Wait<'a> {
