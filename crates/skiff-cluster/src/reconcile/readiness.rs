@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, PodSpec, ServiceAccount, Taint, Toleration};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ServiceAccount, Taint};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -15,6 +15,7 @@ use skiff_spec::plan::{NodePlan, Role};
 use skiff_spec::protocol::Resolve;
 use skiff_spec::stack;
 
+use super::taints::{is_of_start, lift, repelling_taint};
 use super::{Reconcile, machines};
 use crate::dns;
 use crate::objects::{
@@ -22,9 +23,6 @@ use crate::objects::{
 };
 use crate::operation::Operation;
 use crate::record::DnsProbe;
-
-/// The taints of a node that is still starting.
-const STARTING: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 pub fn api_server(run: &mut Reconcile<'_>) -> Result<()> {
     run.op.for_api_server()
@@ -104,7 +102,9 @@ fn worker_takes_pods(op: &Operation<'_>) -> Result<()> {
     let (cluster, client) = (&*op.cluster, op.client()?);
     for NodePlan { name, .. } in &cluster.record.plan.nodes {
         if !cluster.record.plan.networking.disable_default_cni {
-            op.until(&format!("{name} to be Ready"), || takes_pods(&listed_node(client, name)?))?;
+            op.until(&format!("{name} to be Ready"), || {
+                is_ready_without(&listed_node(client, name)?, is_of_start)
+            })?;
         }
         let Some(DnsProbe { server, name: known }) = &cluster.record.dns else { continue };
         if machines::dns_is_out_of_reach(op)? {
@@ -128,9 +128,10 @@ pub fn pods_can_run(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
         (client.namespaced::<ServiceAccount>("default"), client.namespaced::<ConfigMap>("default"));
     op.for_object("the default ServiceAccount", &accounts, "default", |_| Ok(()))?;
     op.for_object("the CA that pods mount", &maps, "kube-root-ca.crt", |_| Ok(()))?;
+    let has_network = !cluster.record.plan.networking.disable_default_cni;
     for NodePlan { name, .. } in nodes {
-        if !cluster.record.plan.networking.disable_default_cni {
-            op.for_object(&format!("{name} to be Ready"), &client.all::<Node>(), name, takes_pods)?;
+        if has_network {
+            op.for_object(&format!("{name} to be Ready"), &client.all::<Node>(), name, is_schedulable)?;
         }
         op.until(&format!("the kubelet of {name}"), || {
             client.get_text(&format!("/api/v1/nodes/{name}/proxy/healthz"))
@@ -150,7 +151,7 @@ pub fn pods_can_run(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
             })
         })?;
     }
-    Ok(())
+    nodes.iter().filter(|_| has_network).try_for_each(|node| end_evictions(op, &node.name))
 }
 
 pub fn static_pods_show(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
@@ -212,36 +213,25 @@ pub fn is_ready(node: &Node) -> Result<()> {
     Ok(())
 }
 
-fn takes_pods(node: &Node) -> Result<()> {
+/// Whether `node` is Ready, and has none of the taints that `matter`.
+fn is_ready_without(node: &Node, matter: fn(&Taint) -> bool) -> Result<()> {
     is_ready(node)?;
-    // The controller that lifts this taint a little later also lifts the one that evicts, which new pods tolerate.
-    match taints(node)
-        .iter()
-        .find(|taint| STARTING.contains(&taint.key.as_str()) && taint.effect == "NoSchedule")
-    {
-        Some(taint) => bail!("it still has the taint {}", taint.key),
+    match taints(node).iter().find(|taint| matter(taint)) {
+        Some(taint) => bail!("it still has the taint {}:{}", taint.key, taint.effect),
         None => Ok(()),
     }
 }
 
-/// A taint that keeps `pod` off `node` also after the node has started.
-pub fn repelling_taint<'a>(node: &'a Node, pod: &PodSpec) -> Option<&'a Taint> {
-    let tolerates = |toleration: &Toleration, taint: &Taint| {
-        let matches =
-            |own: &Option<String>, theirs| own.as_deref().is_none_or(|it| it.is_empty() || it == theirs);
-        let [value, wanted] = [&toleration.value, &taint.value].map(|it| it.as_deref().unwrap_or_default());
-        matches(&toleration.key, &taint.key)
-            && matches(&toleration.effect, &taint.effect)
-            && (toleration.operator.as_deref() == Some("Exists") || value == wanted)
-    };
-    // That taint outlasts an uncordon by a moment.
-    let is_stale_cordon =
-        |taint: &Taint| taint.key == "node.kubernetes.io/unschedulable" && !crate::objects::is_cordoned(node);
-    taints(node).iter().find(|taint| {
-        taint.effect != "PreferNoSchedule"
-            && !STARTING.contains(&taint.key.as_str())
-            && !is_stale_cordon(taint)
-            && !pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint))
+fn is_schedulable(node: &Node) -> Result<()> {
+    is_ready_without(node, |taint| is_of_start(taint) && taint.effect == "NoSchedule")
+}
+
+/// The controller manager lifts the taint that stops scheduling as soon as it sees a node Ready. The one that evicts
+/// would stay for up to five seconds more, and end a new pod that has `tolerationSeconds: 0`.
+fn end_evictions(op: &Operation<'_>, name: &str) -> Result<()> {
+    let nodes = op.client()?.all::<Node>();
+    op.until(&format!("{name} to keep its pods"), || {
+        lift(&nodes, &nodes.get_when(name, is_schedulable)?, is_of_start)
     })
 }
 

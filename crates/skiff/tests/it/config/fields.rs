@@ -25,6 +25,7 @@ fn take_effect(provider: Provider) {
             api_address,
             gates_and_runtime_config,
             labels_taints_and_kubelets,
+            start_leaves_only_the_users_taints,
             cluster_patches,
             kube_proxy,
             containerd_patches,
@@ -64,14 +65,7 @@ fn gates_and_runtime_config(cluster: &Cluster) {
 }
 
 fn labels_taints_and_kubelets(cluster: &Cluster) {
-    // The controller manager takes up to five seconds to lift the taint of a node that was the last to be ready.
-    let [first, worker] = ["control-plane", "worker"].map(|node| {
-        eventually(seconds(60), "the node's own taints", || {
-            let node = cluster.get(&["node", &cluster.node(node)]);
-            let taints = node["spec"]["taints"].to_string();
-            if taints.contains("not-ready") { Err(taints) } else { Ok(node) }
-        })
-    });
+    let [first, worker] = ["control-plane", "worker"].map(|node| cluster.get(&["node", &cluster.node(node)]));
     assert_eq!(first["metadata"]["labels"]["ingress-ready"], "true");
     assert_eq!(first["spec"]["taints"], Value::Null);
     assert_eq!(first["status"]["capacity"]["pods"], "77");
@@ -79,6 +73,16 @@ fn labels_taints_and_kubelets(cluster: &Cluster) {
     assert_eq!(worker["metadata"]["labels"]["fast"], "true");
     assert_eq!(worker["spec"]["taints"], json!([{ "key": "spare", "effect": "PreferNoSchedule" }]));
     assert_eq!(worker["status"]["capacity"]["pods"], "55");
+}
+
+/// A node that has just become Ready has this taint until the controller manager next looks.
+fn start_leaves_only_the_users_taints(cluster: &Cluster) {
+    let worker = cluster.node("worker");
+    let taints = || cluster.get(&["node", &worker])["spec"]["taints"].take();
+    let own = taints();
+    cluster.kubectl(&["taint", "node", &worker, "node.kubernetes.io/not-ready:NoExecute"]).ok();
+    cluster.skiff(&["start"]).ok();
+    assert_eq!(taints(), own);
 }
 
 fn cluster_patches(cluster: &Cluster) {
