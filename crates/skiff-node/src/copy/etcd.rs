@@ -79,7 +79,7 @@ pub struct Etcd<'a> {
 impl Etcd<'_> {
     /// Runs it on this node's data, which no longer suits the node's cluster afterwards.
     pub fn with_own_data<T>(snapshotter: &str, work: impl FnOnce(&Etcd<'_>) -> Result<T>) -> Result<T> {
-        let Member { image, data } = Member::of_manifest()?;
+        let Member { image, data, .. } = Member::of_manifest()?;
         anyhow::ensure!(data.join("member").exists(), "etcd's data is not in the node, but in a mount");
         run(&image, snapshotter, &data, &["--force-new-cluster"], work)
     }

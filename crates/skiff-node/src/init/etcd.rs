@@ -24,7 +24,7 @@ pub fn has_snapshot_to_restore() -> bool {
 }
 
 pub fn restore(spec: &NodeSpec, snapshotter: &str) -> Result<()> {
-    let Member { image, data } = Member::of_manifest()?;
+    let Member { image, data, .. } = Member::of_manifest()?;
     let data = data.as_path();
     let restored = data.join("skiff-restored");
     system::remove_tree(&restored)?;
@@ -74,6 +74,10 @@ pub fn restore(spec: &NodeSpec, snapshotter: &str) -> Result<()> {
 pub struct Member {
     pub image: String,
     pub data: PathBuf,
+    /// The first at which it listens for peers.
+    pub peer_url: Option<String>,
+    /// The first at which it listens for clients.
+    pub client_url: Option<String>,
 }
 
 impl Member {
@@ -85,10 +89,13 @@ impl Member {
         let container =
             containers.find(|it| it.name == "etcd").context("etcd's manifest has no container etcd")?;
         let flags = container.command.unwrap_or_default();
-        let data = flags.iter().find_map(|flag| flag.strip_prefix("--data-dir="));
+        let value = |prefix| flags.iter().find_map(|flag| flag.strip_prefix(prefix));
+        let first_url = |prefix| value(prefix)?.split(',').next().map(str::to_owned);
         Ok(Self {
             image: container.image.context("etcd's manifest names no image")?,
-            data: data.context("etcd's manifest names no data directory")?.into(),
+            data: value("--data-dir=").context("etcd's manifest names no data directory")?.into(),
+            peer_url: first_url("--listen-peer-urls="),
+            client_url: first_url("--listen-client-urls="),
         })
     }
 }

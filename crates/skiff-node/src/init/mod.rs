@@ -5,6 +5,7 @@ mod certificates;
 mod cni;
 pub mod containerd;
 pub mod control;
+mod election;
 pub mod etcd;
 mod facts;
 mod founding;

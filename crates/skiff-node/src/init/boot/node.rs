@@ -20,8 +20,8 @@ use crate::init::image::{NodeImage, Record, hidden_store, seed};
 use crate::init::keys::Keys;
 use crate::init::supervisor::{Definition, Supervisor};
 use crate::init::{
-    certificates, cni, containerd, etcd, facts, founding, kernel, kubeadm, kubelet, kubernetes, migration,
-    network, read_spec, sleep, status, storage, system, tunnel, userland,
+    certificates, cni, containerd, election, etcd, facts, founding, kernel, kubeadm, kubelet, kubernetes,
+    migration, network, read_spec, sleep, status, storage, system, tunnel, userland,
 };
 use crate::{balancer, copy};
 
@@ -264,6 +264,7 @@ impl Effects for Node {
         let keys = made.and_then(|made| {
             made.inspect_err(|error| tracing::info!("kubeadm init makes the keys itself: {error:#}")).ok()
         });
+        election::hasten();
         let done = keys.as_ref().map(Keys::phases).unwrap_or_default();
         founding::run(&self.supervisor, &self.credentials, keys, || {
             kubeadm::init(&self.spec, &self.facts, &done)
@@ -302,6 +303,9 @@ impl Effects for Node {
     }
 
     fn start_control_plane(&mut self) -> Result<()> {
+        if self.spec.plan.joined.is_none() && self.spec.plan.control_planes().count() == 1 {
+            election::hasten();
+        }
         kubernetes::restart_control_plane(&self.supervisor, &self.credentials, || self.await_pods_needs())
     }
 
