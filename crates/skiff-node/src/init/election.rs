@@ -13,9 +13,8 @@ use skiff_kube::Credentials;
 use skiff_kube::blocking::Client;
 use skiff_process::Silent;
 use skiff_process::wait::Wait;
-use skiff_spec::layout;
 
-use super::etcd::Member;
+use super::etcd::{Flags, Member};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// By then etcd's own time-out has run out.
@@ -45,18 +44,17 @@ struct Versions {
     etcdserver: String,
 }
 
-/// Returns at once, and waits for etcd in the background. A failure costs only the time-out.
+/// Returns at once, and waits for etcd in the background. A failure costs only the time-out. It is not logged, since it
+/// could be taken for the reason why a node does not start.
 pub fn hasten() {
-    let report = |error: anyhow::Error| tracing::info!("etcd's election takes its time: {error:#}");
-    if let Err(error) = std::thread::Builder::new().spawn(move || call().map_err(report)) {
-        report(error.into());
-    }
+    let _ = std::thread::Builder::new().spawn(call);
 }
 
 fn call() -> Result<()> {
     let start = Wait::new(&Silent, START_LIMIT).every(PAUSE);
-    let member = start.until("etcd's manifest", Member::of_manifest)?;
-    let (as_peer, as_client) = (client(member.peer_url)?, client(member.client_url)?);
+    let Member { flags, .. } = start.until("etcd's manifest", Member::of_manifest)?;
+    let as_peer = client(&flags, "--initial-advertise-peer-urls")?;
+    let as_client = client(&flags, "--advertise-client-urls")?;
     let versions: Versions = serde_json::from_str(&start.until("etcd", || as_peer.get_text("/version"))?)?;
     let (cluster_id, members) = start.until("etcd's members", || members(&as_peer))?;
     let [Peer { id }] = members[..] else { return Ok(()) };
@@ -93,12 +91,13 @@ fn members(as_peer: &Client) -> Result<(http::HeaderValue, Vec<Peer>)> {
     Ok((head.headers.get(CLUSTER_ID).context("it names no cluster")?.clone(), members))
 }
 
-fn client(server: Option<String>) -> Result<Client> {
-    let read = |name| fs_err::read_to_string(format!("{}/etcd/{name}", layout::PKI_DIR));
+/// A client of the first URL in the flag `urls`, with the identity that the member shows its peers.
+fn client(flags: &Flags, urls: &str) -> Result<Client> {
+    let read = |flag| anyhow::Ok(fs_err::read_to_string(flags.get(flag)?)?);
     Client::new(&Credentials {
-        server: server.context("its manifest names no URL")?,
-        ca_pem: read("ca.crt")?,
-        cert_pem: read("peer.crt")?,
-        key_pem: read("peer.key")?,
+        server: flags.get(urls)?.split(',').next().unwrap_or_default().to_owned(),
+        ca_pem: read("--peer-trusted-ca-file")?,
+        cert_pem: read("--peer-cert-file")?,
+        key_pem: read("--peer-key-file")?,
     })
 }

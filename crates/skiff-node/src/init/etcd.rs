@@ -74,10 +74,7 @@ pub fn restore(spec: &NodeSpec, snapshotter: &str) -> Result<()> {
 pub struct Member {
     pub image: String,
     pub data: PathBuf,
-    /// The first at which it listens for peers.
-    pub peer_url: Option<String>,
-    /// The first at which it listens for clients.
-    pub client_url: Option<String>,
+    pub flags: Flags,
 }
 
 impl Member {
@@ -88,15 +85,21 @@ impl Member {
         let mut containers = pod.spec.unwrap_or_default().containers.into_iter();
         let container =
             containers.find(|it| it.name == "etcd").context("etcd's manifest has no container etcd")?;
-        let flags = container.command.unwrap_or_default();
-        let value = |prefix| flags.iter().find_map(|flag| flag.strip_prefix(prefix));
-        let first_url = |prefix| value(prefix)?.split(',').next().map(str::to_owned);
+        let flags = Flags(container.command.unwrap_or_default());
         Ok(Self {
             image: container.image.context("etcd's manifest names no image")?,
-            data: value("--data-dir=").context("etcd's manifest names no data directory")?.into(),
-            peer_url: first_url("--listen-peer-urls="),
-            client_url: first_url("--listen-client-urls="),
+            data: flags.get("--data-dir")?.into(),
+            flags,
         })
+    }
+}
+
+pub struct Flags(Vec<String>);
+
+impl Flags {
+    pub fn get(&self, name: &str) -> Result<&str> {
+        let value = self.0.iter().find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='));
+        value.with_context(|| format!("etcd's manifest has no {name}"))
     }
 }
 

@@ -27,6 +27,7 @@ fn take_effect(provider: Provider) {
             labels_taints_and_kubelets,
             start_leaves_only_the_users_taints,
             cluster_patches,
+            a_lone_etcd_does_not_wait_out_its_election_timeout,
             kube_proxy,
             containerd_patches,
             dual_stack,
@@ -89,6 +90,12 @@ fn cluster_patches(cluster: &Cluster) {
     let uploaded = cluster.get(&["configmap/kubeadm-config", "--namespace=kube-system"]).to_string();
     assert_holds(&uploaded, &["20000-20100", "podSubnet: 10.50.0.0/16,fd00:50::/56", "clusterName: test"]);
     assert_holds(&cluster.node_exec(&cluster.node("worker"), "cat /kind/kubeadm.conf").ok(), &["max-pods"]);
+}
+
+fn a_lone_etcd_does_not_wait_out_its_election_timeout(cluster: &Cluster) {
+    let etcd = format!("etcd-{}", cluster.node("control-plane"));
+    let log = cluster.kubectl(&["logs", "--namespace=kube-system", &etcd]).ok();
+    assert_holds(&log, &["--election-timeout=50000", "received MsgTimeoutNow", "became leader at term 2"]);
 }
 
 fn kube_proxy(cluster: &Cluster) {

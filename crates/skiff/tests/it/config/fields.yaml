@@ -23,6 +23,11 @@ kubeadmConfigPatches:
   apiServer:
     extraArgs:
       service-node-port-range: 20000-20100
+  etcd:
+    local:
+      extraArgs:
+        heartbeat-interval: "5000"
+        election-timeout: "50000"
   ---
   kind: KubeletConfiguration
   maxPods: 77
