@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use skiff_process::parallel::join;
 use skiff_spec::plan::{Naming, PortMapping, Protocol, Role};
 
 use super::spec::ContainerSpec;
@@ -84,7 +85,29 @@ impl Container {
     }
 
     pub fn with_label(client: Client, label: &str) -> Result<Vec<Self>> {
-        let ids = Self::ids_with_label(client, label)?;
+        Self::with_ids(client, &Self::ids_with_label(client, label)?)
+    }
+
+    /// As [`Container::with_label`], in the time of one call if the engine lists just the `expected` ids. Those become
+    /// the ones that it did list.
+    pub fn with_label_expecting(
+        client: Client,
+        label: &str,
+        expected: &mut Vec<String>,
+    ) -> Result<Vec<Self>> {
+        let (ids, inspected) = std::thread::scope(|scope| {
+            let inspect = || Self::with_ids(client, expected);
+            let inspecting = std::thread::Builder::new().spawn_scoped(scope, inspect)?;
+            anyhow::Ok((Self::ids_with_label(client, label)?, join(inspecting)))
+        })?;
+        if ids == *expected {
+            return inspected;
+        }
+        *expected = ids;
+        Self::with_ids(client, expected)
+    }
+
+    fn with_ids(client: Client, ids: &[String]) -> Result<Vec<Self>> {
         client.inspect_all("container", &ids.iter().map(String::as_str).collect::<Vec<_>>())
     }
 

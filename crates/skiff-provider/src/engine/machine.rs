@@ -48,6 +48,7 @@ impl Machine for EngineMachine {
             cluster,
             architecture: OnceLock::new(),
             host_address: Mutex::default(),
+            listed: Mutex::default(),
         }))
     }
 

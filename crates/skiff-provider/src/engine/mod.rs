@@ -19,7 +19,7 @@ mod spec;
 mod state;
 mod swap;
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use skiff_engine::{Call, Client};
@@ -42,6 +42,8 @@ struct Engine {
     cluster: ClusterRef,
     architecture: OnceLock<String>,
     host_address: Mutex<Option<String>>,
+    /// The ids of the containers that were last listed.
+    listed: Mutex<Vec<String>>,
 }
 
 impl Engine {
@@ -72,7 +74,8 @@ impl Engine {
     }
 
     fn containers(&self) -> Result<Vec<Container>> {
-        let all = Container::with_label(self.client, &self.cluster_label())?;
+        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = Container::with_label_expecting(self.client, &self.cluster_label(), &mut listed)?;
         Ok(all.into_iter().filter_map(|container| self.if_own(container)).collect())
     }
 
