@@ -48,7 +48,7 @@ impl Nodes for Engine {
     }
 
     fn start(&self, plan: &Plan, nodes: &[&str], _: &dyn Reporter) -> Result<()> {
-        let all = self.settle()?;
+        let all = self.settled_nodes()?;
         let find = |name: &&str| {
             all.iter().find(|node| node.name() == *name).with_context(|| self.no_such_node(name))
         };

@@ -27,12 +27,14 @@ const SPEC: &str = "container.json";
 const VOLUME: &str = "var.tar";
 const MOUNTED_TAR: &str = "/snapshot.tar";
 const CHANGES: &str = "changes.tar";
+/// 64 MB of zeros each, which etcd keeps ready for its log and makes again when it starts.
+const ETCD_RESERVES: [&str; 2] = ["/var/lib/etcd/member/wal/0.tmp", "/var/lib/etcd/member/wal/1.tmp"];
 
 impl Snapshots for Engine {
     fn save(&self, to: &Path) -> Result<()> {
         fs_err::create_dir_all(to)?;
         self.state()?.store(&to.join(STATE))?;
-        in_parallel(&self.settle()?, |node| {
+        in_parallel(&self.settled_nodes()?, |node| {
             self.save_node(node, &to.join(node.name()))
                 .with_context(|| format!("cannot save {}", node.name()))
         })
@@ -61,7 +63,7 @@ impl Snapshots for Engine {
     }
 
     fn unstage(&self) -> Result<()> {
-        self.settle().map(drop)
+        self.settle()
     }
 
     fn swap_in(&self, from: &Path) -> Result<()> {
@@ -71,7 +73,7 @@ impl Snapshots for Engine {
         let ports = State::require(&from.join(STATE))?.ports;
         let names = saved_nodes(from)?.into_iter().map(|(spec, _)| spec.name).collect();
         self.update_state(|state| (state.restored, state.ports) = (Some(names), ports))?;
-        self.settle().map(drop)
+        self.settle()
     }
 
     fn export(&self, saved: &Path, node: &str, request: &export::Request, read: Drain<'_>) -> Result<()> {
@@ -118,9 +120,9 @@ impl Engine {
         write_durably(&dir.join(CHANGES), |file| {
             changes::save(self.client, node.name(), &spec, &BTreeSet::new(), file)
         })?;
-        let cache = Path::new(layout::IMAGE_CACHE);
-        let mounts = spec.mount_points().chain([cache]).filter_map(|path| path.strip_prefix("/var").ok());
-        let excluded = mounts.map(|path| format!("--exclude=./{}", path.display()));
+        let unneeded = ETCD_RESERVES.into_iter().chain([layout::IMAGE_CACHE]).map(Path::new);
+        let left_out = spec.mount_points().chain(unneeded).filter_map(|path| path.strip_prefix("/var").ok());
+        let excluded = left_out.map(|path| format!("--exclude=./{}", path.display()));
         let tar = self
             .tar_in_volume(node.name(), &node.image, None)?
             .args(["--anchored", "--no-wildcards"])

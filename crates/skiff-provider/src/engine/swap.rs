@@ -71,27 +71,40 @@ impl Engine {
     }
 
     /// Ends a restore, also an interrupted one: swaps its nodes in if all were complete, and else discards them.
-    /// Ends the move of a node to another image likewise. Returns the nodes that remain.
-    pub(super) fn settle(&self) -> Result<Vec<Container>> {
+    /// Ends the move of a node to another image likewise.
+    pub(super) fn settle(&self) -> Result<()> {
         self.settle_replacement()?;
-        let (containers, state) = (self.containers()?, self.state()?);
-        let staged = marked(&containers, STAGED);
-        if staged.is_empty() && state.restored.is_none() {
+        self.settle_restore(&self.containers()?)
+    }
+
+    /// The nodes that remain after [`Engine::settle`].
+    pub(super) fn settled_nodes(&self) -> Result<Vec<Container>> {
+        self.settle_replacement()?;
+        let containers = self.containers()?;
+        if marked(&containers, STAGED).is_empty() && self.state()?.restored.is_none() {
             return Ok(containers.into_iter().filter(is_node).collect());
         }
+        self.settle_restore(&containers)?;
+        self.nodes()
+    }
+
+    fn settle_restore(&self, containers: &[Container]) -> Result<()> {
+        let (staged, state) = (marked(containers, STAGED), self.state()?);
         let Some(restored) = state.restored else {
-            // An interrupted tar may still hold a volume.
-            self.remove_tools()?;
-            self.client.remove(&staged.iter().map(|node| format!("{node}{STAGED}")).collect::<Vec<_>>())?;
-            return self.nodes();
+            if !staged.is_empty() {
+                // An interrupted tar may still hold a volume.
+                self.remove_tools()?;
+            }
+            return self
+                .client
+                .remove(&staged.iter().map(|node| format!("{node}{STAGED}")).collect::<Vec<_>>());
         };
         let is_old = |name: &&str| staged.contains(name) || !restored.iter().any(|new| new == name);
         let nodes = containers.iter().filter(|container| is_node(container));
         let old: Vec<_> = nodes.map(Container::name).filter(is_old).collect();
         if state.keeps_replaced { self.rename(&old, "", REPLACED) } else { self.client.remove(&old) }?;
         self.rename(&staged, STAGED, "")?;
-        self.update_state(|state| state.restored = None)?;
-        self.nodes()
+        self.update_state(|state| state.restored = None)
     }
 
     /// Changes the end of the names of the containers of `nodes`.
