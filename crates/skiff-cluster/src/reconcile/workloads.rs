@@ -29,7 +29,7 @@ use crate::{Cluster, DEFAULT_TIMEOUT};
 const PATIENCE: Duration = Duration::from_secs(180);
 /// How long a port of a Service may stay silent once its pods are Ready. It may never have had a listener.
 const PORT_PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(80);
 
 /// When each node booted that has done so lately.
 type Boots = BTreeMap<String, Timestamp>;
