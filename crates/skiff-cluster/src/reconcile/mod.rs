@@ -11,7 +11,6 @@ pub(crate) mod nodes;
 pub(crate) mod readiness;
 mod released;
 pub(crate) mod system_objects;
-pub(crate) mod taints;
 mod workloads;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use serde_json::json;
 use skiff_process::Reporter;
 use skiff_process::parallel::in_parallel;
 use skiff_provider::{NewNode, NodeState};
@@ -10,10 +11,11 @@ use skiff_spec::layout;
 use skiff_spec::node::{JOINING_TAINT, Status};
 use skiff_spec::plan::{NodePlan, Role};
 
+use super::Reconcile;
 use super::node_files::NodeFiles;
-use super::{Reconcile, taints};
 use crate::etcd::Etcd;
 use crate::machines::Tunnel;
+use crate::objects::taints;
 use crate::operation::Operation;
 use crate::{Cluster, Grace, load, shutdown, sleep};
 
@@ -136,7 +138,14 @@ pub fn admit_new(run: &mut Reconcile<'_>) -> Result<()> {
     let nodes = op.client()?.all::<Node>();
     op.until("added nodes to take pods", || {
         for node in nodes.list()?.iter().filter(|node| plan.node(&node.name_any()).is_some()) {
-            taints::lift(&nodes, node, |taint| taint.key == JOINING_TAINT)?;
+            let others: Vec<_> = taints(node).iter().filter(|taint| taint.key != JOINING_TAINT).collect();
+            if others.len() < taints(node).len() {
+                let unchanged = json!({"resourceVersion": node.resource_version()});
+                nodes.merge_patch(
+                    &node.name_any(),
+                    json!({"metadata": unchanged, "spec": {"taints": others}}),
+                )?;
+            }
         }
         Ok(())
     })?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ServiceAccount, Taint};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, PodSpec, ServiceAccount, Taint, Toleration};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -15,7 +15,6 @@ use skiff_spec::plan::{NodePlan, Role};
 use skiff_spec::protocol::Resolve;
 use skiff_spec::stack;
 
-use super::taints::{is_of_start, lift, repelling_taint};
 use super::{Reconcile, machines};
 use crate::dns;
 use crate::objects::{
@@ -23,6 +22,9 @@ use crate::objects::{
 };
 use crate::operation::Operation;
 use crate::record::DnsProbe;
+
+/// The taints of a node that is still starting.
+const STARTING: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 pub fn api_server(run: &mut Reconcile<'_>) -> Result<()> {
     run.op.for_api_server()
@@ -102,9 +104,7 @@ fn worker_takes_pods(op: &Operation<'_>) -> Result<()> {
     let (cluster, client) = (&*op.cluster, op.client()?);
     for NodePlan { name, .. } in &cluster.record.plan.nodes {
         if !cluster.record.plan.networking.disable_default_cni {
-            op.until(&format!("{name} to be Ready"), || {
-                is_ready_without(&listed_node(client, name)?, is_of_start)
-            })?;
+            op.until(&format!("{name} to be Ready"), || takes_pods(&listed_node(client, name)?))?;
         }
         let Some(DnsProbe { server, name: known }) = &cluster.record.dns else { continue };
         if machines::dns_is_out_of_reach(op)? {
@@ -131,7 +131,7 @@ pub fn pods_can_run(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
     let has_network = !cluster.record.plan.networking.disable_default_cni;
     for NodePlan { name, .. } in nodes {
         if has_network {
-            op.for_object(&format!("{name} to be Ready"), &client.all::<Node>(), name, is_schedulable)?;
+            op.for_object(&format!("{name} to be Ready"), &client.all::<Node>(), name, is_ready)?;
         }
         op.until(&format!("the kubelet of {name}"), || {
             client.get_text(&format!("/api/v1/nodes/{name}/proxy/healthz"))
@@ -151,7 +151,11 @@ pub fn pods_can_run(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
             })
         })?;
     }
-    nodes.iter().filter(|_| has_network).try_for_each(|node| end_evictions(op, &node.name))
+    // This comes last, since a taint may arrive just after its node has become Ready.
+    for NodePlan { name, .. } in nodes.iter().filter(|_| has_network) {
+        op.for_object(&format!("{name} to take pods"), &client.all::<Node>(), name, takes_pods)?;
+    }
+    Ok(())
 }
 
 pub fn static_pods_show(op: &Operation<'_>, nodes: &[&NodePlan]) -> Result<()> {
@@ -213,25 +217,34 @@ pub fn is_ready(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Whether `node` is Ready, and has none of the taints that `matter`.
-fn is_ready_without(node: &Node, matter: fn(&Taint) -> bool) -> Result<()> {
+/// The taint that evicts may outlast the one that stops scheduling by five seconds. It would end a new pod that has
+/// `tolerationSeconds: 0`.
+fn takes_pods(node: &Node) -> Result<()> {
     is_ready(node)?;
-    match taints(node).iter().find(|taint| matter(taint)) {
+    match taints(node).iter().find(|taint| STARTING.contains(&taint.key.as_str())) {
         Some(taint) => bail!("it still has the taint {}:{}", taint.key, taint.effect),
         None => Ok(()),
     }
 }
 
-fn is_schedulable(node: &Node) -> Result<()> {
-    is_ready_without(node, |taint| is_of_start(taint) && taint.effect == "NoSchedule")
-}
-
-/// The controller manager lifts the taint that stops scheduling as soon as it sees a node Ready. The one that evicts
-/// would stay for up to five seconds more, and end a new pod that has `tolerationSeconds: 0`.
-fn end_evictions(op: &Operation<'_>, name: &str) -> Result<()> {
-    let nodes = op.client()?.all::<Node>();
-    op.until(&format!("{name} to keep its pods"), || {
-        lift(&nodes, &nodes.get_when(name, is_schedulable)?, is_of_start)
+/// A taint that keeps `pod` off `node` also after the node has started.
+pub fn repelling_taint<'a>(node: &'a Node, pod: &PodSpec) -> Option<&'a Taint> {
+    let tolerates = |toleration: &Toleration, taint: &Taint| {
+        let matches =
+            |own: &Option<String>, theirs| own.as_deref().is_none_or(|it| it.is_empty() || it == theirs);
+        let [value, wanted] = [&toleration.value, &taint.value].map(|it| it.as_deref().unwrap_or_default());
+        matches(&toleration.key, &taint.key)
+            && matches(&toleration.effect, &taint.effect)
+            && (toleration.operator.as_deref() == Some("Exists") || value == wanted)
+    };
+    // That taint outlasts an uncordon by a moment.
+    let is_stale_cordon =
+        |taint: &Taint| taint.key == "node.kubernetes.io/unschedulable" && !crate::objects::is_cordoned(node);
+    taints(node).iter().find(|taint| {
+        taint.effect != "PreferNoSchedule"
+            && !STARTING.contains(&taint.key.as_str())
+            && !is_stale_cordon(taint)
+            && !pod.tolerations.iter().flatten().any(|toleration| tolerates(toleration, taint))
     })
 }
 

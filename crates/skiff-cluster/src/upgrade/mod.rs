@@ -26,7 +26,7 @@ pub(crate) use self::kubeadm::{run_kubeadm, start_new_kubelet};
 pub use self::plan::{Options, Step, plan};
 use crate::objects::{full_name, is_cordoned, node_name, phase};
 use crate::operation::{self, Operation};
-use crate::reconcile::taints::repelling_taint;
+use crate::reconcile::readiness::repelling_taint;
 use crate::reconcile::{self, Reconcile};
 use crate::record::{NodeUpgrade, Upgrade};
 use crate::{Cluster, DEFAULT_TIMEOUT, State, drain, machines, power, snapshot};

@@ -16,6 +16,9 @@ fn is_ready(object: &Value) -> bool {
 pub fn is_usable_on_return(cluster: &Cluster, node_count: usize) {
     let nodes = cluster.get(&["nodes"]);
     assert_eq!(items(&nodes).iter().filter(|node| is_ready(node)).count(), node_count, "{nodes:#}");
+    for node in items(&nodes) {
+        assert!(!node["spec"]["taints"].to_string().contains("not-ready"), "{node:#}");
+    }
     let rights =
         cluster.kubectl(&["get", "clusterroles,clusterrolebindings,roles,rolebindings", "-A", "-oname"]).ok();
     let own: BTreeSet<_> = rights.lines().filter_map(|line| Some(line.split_once("/skiff:")?.1)).collect();
