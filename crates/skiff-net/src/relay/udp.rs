@@ -160,6 +160,15 @@ mod tests {
         relay.join().unwrap();
     }
 
+    /// The kernel routes a new IPv6 address a moment after it has been added, and drops datagrams until then.
+    fn await_route(address: &str) {
+        let socket = UdpSocket::bind((address, 0)).unwrap();
+        socket.connect(socket.local_addr().unwrap()).unwrap();
+        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
+        let arrives = |_| socket.send(b"?").and_then(|_| socket.recv(&mut [0])).is_ok();
+        assert!((0..300).any(arrives), "no datagram reaches {address}");
+    }
+
     #[test]
     fn an_answer_comes_from_the_address_that_was_asked() {
         let Ok(namespace) = skiff_linux::namespace::new_network() else {
@@ -170,6 +179,7 @@ mod tests {
             let loopback = netlink.link_index("lo")?;
             netlink.set_up(loopback, None)?;
             netlink.add_address(loopback, "fd00::2/128".parse()?)?;
+            await_route("fd00::2");
             assert_answers_from("0.0.0.0:0", "127.0.0.1:0", &["127.0.0.2", "127.0.0.3", "127.0.0.1"]);
             assert_answers_from("[::]:0", "127.0.0.1:0", &["127.0.0.2", "127.0.0.1"]);
             assert_answers_from("[::]:0", "[::1]:0", &["fd00::2", "::1"]);
