@@ -163,9 +163,10 @@ mod tests {
     /// The kernel routes a new IPv6 address a moment after it has been added, and drops datagrams until then.
     fn await_route(address: &str) {
         let socket = UdpSocket::bind((address, 0)).unwrap();
-        socket.connect(socket.local_addr().unwrap()).unwrap();
+        // A connected socket would keep the route that it found first.
+        let own = socket.local_addr().unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        let arrives = |_| socket.send(b"?").and_then(|_| socket.recv(&mut [0])).is_ok();
+        let arrives = |_| socket.send_to(b"?", own).and_then(|_| socket.recv(&mut [0])).is_ok();
         assert!((0..300).any(arrives), "no datagram reaches {address}");
     }
 
