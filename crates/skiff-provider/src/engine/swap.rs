@@ -74,37 +74,36 @@ impl Engine {
     /// Ends the move of a node to another image likewise.
     pub(super) fn settle(&self) -> Result<()> {
         self.settle_replacement()?;
-        self.settle_restore(&self.containers()?)
+        self.settle_restore(&self.containers()?).map(drop)
     }
 
     /// The nodes that remain after [`Engine::settle`].
     pub(super) fn settled_nodes(&self) -> Result<Vec<Container>> {
         self.settle_replacement()?;
         let containers = self.containers()?;
-        if marked(&containers, STAGED).is_empty() && self.state()?.restored.is_none() {
-            return Ok(containers.into_iter().filter(is_node).collect());
-        }
-        self.settle_restore(&containers)?;
-        self.nodes()
+        let current = if self.settle_restore(&containers)? { self.containers()? } else { containers };
+        Ok(current.into_iter().filter(is_node).collect())
     }
 
-    fn settle_restore(&self, containers: &[Container]) -> Result<()> {
+    /// Returns whether there was a restore to end, so that `containers` is out of date.
+    fn settle_restore(&self, containers: &[Container]) -> Result<bool> {
         let (staged, state) = (marked(containers, STAGED), self.state()?);
+        if staged.is_empty() && state.restored.is_none() {
+            return Ok(false);
+        }
         let Some(restored) = state.restored else {
-            if !staged.is_empty() {
-                // An interrupted tar may still hold a volume.
-                self.remove_tools()?;
-            }
-            return self
-                .client
-                .remove(&staged.iter().map(|node| format!("{node}{STAGED}")).collect::<Vec<_>>());
+            // An interrupted tar may still hold a volume.
+            self.remove_tools()?;
+            self.client.remove(&staged.iter().map(|node| format!("{node}{STAGED}")).collect::<Vec<_>>())?;
+            return Ok(true);
         };
         let is_old = |name: &&str| staged.contains(name) || !restored.iter().any(|new| new == name);
         let nodes = containers.iter().filter(|container| is_node(container));
         let old: Vec<_> = nodes.map(Container::name).filter(is_old).collect();
         if state.keeps_replaced { self.rename(&old, "", REPLACED) } else { self.client.remove(&old) }?;
         self.rename(&staged, STAGED, "")?;
-        self.update_state(|state| state.restored = None)
+        self.update_state(|state| state.restored = None)?;
+        Ok(true)
     }
 
     /// Changes the end of the names of the containers of `nodes`.
