@@ -70,7 +70,7 @@ pub(super) fn run(
     take_back_rights(server)
 }
 
-/// etcd may wait a second before it elects itself, so it does not wait for the API server's keys.
+/// The kubelet and etcd need none of the API server's keys, so they start while those are made.
 fn start_api_server(supervisor: &Supervisor, keys: Option<Keys>) -> Result<()> {
     match keys {
         Some(keys) if Keys::can_follow_kubelet()? => {
